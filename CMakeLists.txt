@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(nibblebench VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Low-bit LLM kernels and their benchmarks")
+
+set(NIBBLEBENCH_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (when nvcc is found)")
+option(NIBBLEBENCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(NIBBLEBENCH_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/cuda.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(lib)
+add_subdirectory(kernels)
+if(NIBBLEBENCH_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

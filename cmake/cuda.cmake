@@ -1,0 +1,23 @@
+# Enables CUDA when it is wanted and present, and sets NIBBLEBENCH_HAS_CUDA.
+set(NIBBLEBENCH_HAS_CUDA OFF)
+if(NIBBLEBENCH_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(NIBBLEBENCH_HAS_CUDA ON)
+  endif()
+elseif(NIBBLEBENCH_CUDA)
+  set(NIBBLEBENCH_HAS_CUDA ON)
+endif()
+
+if(NIBBLEBENCH_HAS_CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+  # Each source file gets its own architectures: see nibblebench_cuda_sources.
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12.8 REQUIRED)
+  message(STATUS "nibblebench: CUDA ${CUDAToolkit_VERSION}")
+else()
+  message(STATUS "nibblebench: no CUDA, so only the CPU kernels are built")
+endif()

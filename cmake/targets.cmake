@@ -1,0 +1,53 @@
+# The functions that declare a library, a family or a program.
+
+set(NIBBLEBENCH_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${NIBBLEBENCH_INCLUDE_DIR}/nibblebench)
+
+function(nibblebench_compile_options target)
+  # No contraction: host and device code must round alike, so every fused multiply-add is written out.
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off>
+    $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -Xfatbin=-compress-all -Xcompiler=-Wall,-ffp-contract=off>)
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${NIBBLEBENCH_WERROR})
+endfunction()
+
+# Files named *_sm90.cu use Hopper's own instructions. The others run on Ampere and later: as machine code on
+# sm_8x and sm_90, and through PTX on anything newer.
+function(nibblebench_cuda_sources target)
+  foreach(source IN LISTS ARGN)
+    if(source MATCHES "_sm90\\.cu$")
+      set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+    elseif(source MATCHES "\\.cu$")
+      set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -gencode=arch=compute_80,code=sm_80
+        -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90)
+    endif()
+  endforeach()
+  target_sources(${target} PRIVATE ${ARGN})
+  target_link_libraries(${target} PRIVATE CUDA::cudart_static)
+endfunction()
+
+# A static library nibblebench::NAME from the current folder, whose headers are "nibblebench/NAME/...".
+# CUDA_SOURCES and CUDA_PRIVATE apply only to a build with CUDA.
+function(nibblebench_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE;CUDA_SOURCES;CUDA_PRIVATE")
+  set(target nibblebench_${name})
+  add_library(${target} STATIC ${arg_SOURCES})
+  add_library(nibblebench::${name} ALIAS ${target})
+  set_property(GLOBAL APPEND PROPERTY NIBBLEBENCH_LIBRARIES ${target})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${NIBBLEBENCH_INCLUDE_DIR}/nibblebench/${name} SYMBOLIC)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${NIBBLEBENCH_INCLUDE_DIR}>)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PUBLIC ${arg_PUBLIC} PRIVATE fmt::fmt ${arg_PRIVATE})
+  nibblebench_compile_options(${target})
+  if(NIBBLEBENCH_HAS_CUDA AND arg_CUDA_SOURCES)
+    nibblebench_cuda_sources(${target} ${arg_CUDA_SOURCES})
+    target_link_libraries(${target} PRIVATE ${arg_CUDA_PRIVATE})
+  endif()
+endfunction()
+
+# A family of kernels: a library that an inference engine can link alone.
+function(nibblebench_family name)
+  nibblebench_library(${name} ${ARGN})
+  target_link_libraries(nibblebench_${name} PUBLIC nibblebench::device nibblebench::common
+    PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+endfunction()

@@ -1,0 +1,37 @@
+// Runs one body over a grid on either device, so that set-up code (packing, quantizing) is written and tested once.
+#pragma once
+
+#include <cstdint>
+
+#include "nibblebench/device/device.hpp"
+
+#ifdef __CUDACC__
+#include "nibblebench/device/cuda/for_each.cuh"
+#endif
+
+namespace nibblebench {
+
+/// Defined for nvcc only: one of the family's .cu files instantiates it for each body.
+template <class Body>
+void for_each_on_cuda(Stream stream, std::int64_t rows, std::int64_t cols, const Body& body)
+#ifdef __CUDACC__
+{
+  cuda_for_each(stream, rows, cols, body);
+}
+#else
+    ;
+#endif
+
+/// Calls body(row, col) for every cell, in any order, on the device's stream.
+template <class Body>
+void for_each(Device& device, std::int64_t rows, std::int64_t cols, const Body& body) {
+#if NIBBLEBENCH_HAS_CUDA
+  if (device.info().kind == DeviceKind::cuda) return for_each_on_cuda(device.stream(), rows, cols, body);
+#endif
+#pragma omp parallel for num_threads(device.stream().threads)
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t col = 0; col < cols; ++col) body(row, col);
+  }
+}
+
+}  // namespace nibblebench

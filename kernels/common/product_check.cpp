@@ -1,0 +1,1 @@
+#include "nibblebench/common/product_check.hpp"

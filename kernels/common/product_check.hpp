@@ -1,0 +1,30 @@
+// Judges y = x·wᵀ + bias, element by element, for every family that multiplies matrices.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "nibblebench/device/device.hpp"
+#include "nibblebench/device/workload.hpp"
+
+namespace nibblebench {
+
+/// Which fast product stands in for f64 at large sizes on a GPU. No variant may be its own reference.
+enum class FastProduct : std::uint8_t { cublas, own };
+
+/// All views are in the device's memory.
+struct Product {
+  ConstView x;     ///< [M, K]
+  ConstView bias;  ///< [1, N], or empty
+
+  /// Rows [first, first + count) of the dense w, in x's type or in f32. Asking for a few at a time bounds the memory.
+  std::function<Tensor(std::int64_t first, std::int64_t count)> weight_rows;
+
+  FastProduct fast_product = FastProduct::cublas;
+};
+
+/// Up to 2³⁰ multiply-adds every element is held against f64. Above that, every element is held against the fast
+/// product where there is one and must be finite, and a seeded sample that touches every row and column against f64.
+Check check_product(Device& device, const Product& product, ConstView y);
+
+}  // namespace nibblebench

@@ -1,0 +1,35 @@
+// Where a kernel runs: all that a launcher knows about a device.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace nibblebench {
+
+enum class DeviceKind : std::uint8_t { cpu, cuda };
+
+constexpr std::string_view name_of(DeviceKind kind) { return kind == DeviceKind::cpu ? "cpu" : "cuda"; }
+
+/// Plain data, so that config choice can be tested for a GPU that is not there.
+struct DeviceInfo {
+  DeviceKind kind = DeviceKind::cpu;
+  std::string name;
+  int processors = 1;                  ///< SMs, or CPU threads.
+  std::int64_t cache_bytes = 0;        ///< The last level.
+  std::int64_t memory_bytes = 0;       ///< In all.
+  int compute_capability = 0;          ///< 90 for Hopper; 0 on a CPU.
+  std::int64_t shared_memory_bytes = 0;  ///< The most that one block may ask for.
+  bool portable = false;               ///< Keep to the sm_80 kernels.
+
+  [[nodiscard]] bool use_hopper() const { return compute_capability == 90 && !portable; }
+};
+
+/// On a GPU a launcher enqueues here and returns; on a CPU it returns when the work is done.
+struct Stream {
+  void* handle = nullptr;  ///< A cudaStream_t.
+  bool overlap = false;    ///< Programmatic dependent launch: a kernel may start before the previous one has ended.
+  int threads = 1;         ///< CPU threads.
+};
+
+}  // namespace nibblebench

@@ -1,0 +1,108 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "nibblebench/core/errors.hpp"
+#include "nibblebench/device/cuda/fill_random.hpp"
+#include "nibblebench/device/cuda/status.hpp"
+#include "nibblebench/device/device.hpp"
+
+namespace nibblebench {
+namespace {
+
+DeviceInfo select_device(int ordinal, bool portable) {
+  int count = 0;
+  check_cuda(cudaGetDeviceCount(&count), "no usable CUDA device");
+  if (ordinal < 0 || ordinal >= count) {
+    throw DeviceError(fmt::format("there is no CUDA device {}: this machine has {}", ordinal, count));
+  }
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDeviceProperties(&properties, ordinal), "reading the GPU's properties");
+  if (properties.major < 8) {
+    throw DeviceError(fmt::format("{} has compute capability {}.{}, and the kernels need 8.0 (Ampere) or later",
+                                  properties.name, properties.major, properties.minor));
+  }
+  check_cuda(cudaSetDevice(ordinal), "selecting the GPU");
+  return {.kind = DeviceKind::cuda,
+          .name = properties.name,
+          .processors = properties.multiProcessorCount,
+          .cache_bytes = properties.l2CacheSize,
+          .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem),
+          .compute_capability = properties.major * 10 + properties.minor,
+          .shared_memory_bytes = static_cast<std::int64_t>(properties.sharedMemPerBlockOptin),
+          .portable = portable};
+}
+
+bool on_device(const void* pointer) {
+  cudaPointerAttributes attributes{};
+  check_cuda(cudaPointerGetAttributes(&attributes, pointer), "locating memory");
+  return attributes.type == cudaMemoryTypeDevice;
+}
+
+// The runtime's two-dimensional calls take a pitch of at most 2³¹ − 1 bytes.
+bool pitch_fits(ConstView view) { return view.stride * size_of(view.dtype) <= INT32_MAX; }
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int ordinal, bool portable) : info_(select_device(ordinal, portable)) {
+    check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
+  }
+
+  ~CudaDevice() override { cudaStreamDestroy(stream_); }
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] Stream stream() const override { return {.handle = stream_}; }
+
+  Tensor allocate(DType dtype, std::int64_t rows, std::int64_t cols) override {
+    const std::size_t bytes = checked_bytes(dtype, rows, cols);
+    if (bytes == 0) return {{nullptr, dtype, rows, cols}, {}};
+    void* data = nullptr;
+    check_cuda(cudaMalloc(&data, bytes), fmt::format("allocating {} bytes of GPU memory", bytes));
+    return {{data, dtype, rows, cols}, std::shared_ptr<void>(data, cudaFree)};
+  }
+
+  void copy(View to, ConstView from) override {
+    require_shape("the destination of a copy", to, from.dtype, from.rows, from.cols);
+    if (to.empty()) return;
+    const std::size_t element = size_of(to.dtype);
+    if (to.contiguous() && from.contiguous()) {
+      check_cuda(cudaMemcpyAsync(to.data, from.data, to.bytes(), cudaMemcpyDefault, stream_), "copying");
+    } else if (pitch_fits(to) && pitch_fits(from)) {
+      check_cuda(cudaMemcpy2DAsync(to.data, to.stride * element, from.data, from.stride * element, to.cols * element,
+                                   to.rows, cudaMemcpyDefault, stream_),
+                 "copying");
+    } else {
+      for (std::int64_t row = 0; row < to.rows; ++row) copy(to.slice_rows(row, 1), from.slice_rows(row, 1));
+    }
+    if (!on_device(to.data) || !on_device(from.data)) synchronize();
+  }
+
+  void fill_bytes(View view, std::uint8_t value) override {
+    if (view.empty()) return;
+    const std::size_t element = size_of(view.dtype);
+    if (view.contiguous()) {
+      check_cuda(cudaMemsetAsync(view.data, value, view.bytes(), stream_), "filling memory");
+    } else if (pitch_fits(view)) {
+      check_cuda(cudaMemset2DAsync(view.data, view.stride * element, value, view.cols * element, view.rows, stream_),
+                 "filling memory");
+    } else {
+      for (std::int64_t row = 0; row < view.rows; ++row) fill_bytes(view.slice_rows(row, 1), value);
+    }
+  }
+
+  void fill_random(View view, std::uint64_t seed, Normal normal) override {
+    cuda_fill_random(view, seed, normal, stream());
+  }
+
+  void synchronize() override { check_cuda(cudaStreamSynchronize(stream_), "waiting for the GPU"); }
+
+ private:
+  DeviceInfo info_;
+  cudaStream_t stream_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda(int ordinal, bool portable) { return std::make_unique<CudaDevice>(ordinal, portable); }
+
+}  // namespace nibblebench

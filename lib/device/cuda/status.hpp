@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+#include "nibblebench/core/target.hpp"
+
+namespace nibblebench {
+
+/// Throws DeviceError (or OutOfMemory) that names `action`, unless the call succeeded.
+void check_cuda(cudaError_t status, std::string_view action);
+
+/// The most dynamic shared memory that a block of this kernel may have on the current GPU.
+int dynamic_shared_limit(const void* kernel);
+
+inline cudaStream_t native(Stream stream) { return static_cast<cudaStream_t>(stream.handle); }
+
+}  // namespace nibblebench

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "nibblebench/core/random.hpp"
+#include "nibblebench/core/target.hpp"
+#include "nibblebench/core/tensor.hpp"
+
+namespace nibblebench {
+
+/// A CPU or one GPU, with one stream on which all its operations are ordered. Failures throw DeviceError.
+class Device {
+ public:
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  [[nodiscard]] virtual Stream stream() const = 0;
+
+  /// Uninitialized, contiguous and aligned to 256 bytes. Throws OutOfMemory.
+  virtual Tensor allocate(DType dtype, std::int64_t rows, std::int64_t cols) = 0;
+
+  /// Copies between views of one type and shape, each in host or device memory. Host memory is done with on return.
+  virtual void copy(View to, ConstView from) = 0;
+
+  /// Sets every byte of every element.
+  virtual void fill_bytes(View view, std::uint8_t value) = 0;
+
+  /// See draw_element.
+  virtual void fill_random(View view, std::uint64_t seed, Normal normal) = 0;
+
+  virtual void synchronize() = 0;
+
+  /// A contiguous copy on this device.
+  Tensor upload(ConstView from);
+
+  /// A contiguous copy on the host.
+  Tensor download(ConstView from);
+
+  Tensor random(DType dtype, std::int64_t rows, std::int64_t cols, std::uint64_t seed, Normal normal = {});
+};
+
+/// `threads` of 0 takes those available.
+std::unique_ptr<Device> open_cpu(int threads = 0);
+
+/// Makes the GPU current. Throws DeviceError, with the reason, when it is missing or older than Ampere.
+std::unique_ptr<Device> open_cuda(int ordinal = 0, bool portable = false);
+
+}  // namespace nibblebench

@@ -1,0 +1,13 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+add_executable(nibblebench_tests ${sources})
+nibblebench_compile_options(nibblebench_tests)
+# Tests spend their time in the libraries, so optimizing them would only slow the build.
+target_compile_options(nibblebench_tests PRIVATE -O1)
+target_include_directories(nibblebench_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(nibblebench_tests PRIVATE NIBBLEBENCH_DEFAULT_TEST_DATA="${PROJECT_SOURCE_DIR}/../shared")
+get_property(libraries GLOBAL PROPERTY NIBBLEBENCH_LIBRARIES)
+target_link_libraries(nibblebench_tests PRIVATE ${libraries} Catch2::Catch2WithMain fmt::fmt hwy::hwy
+  nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
+
+include(Catch)
+catch_discover_tests(nibblebench_tests PROPERTIES SKIP_RETURN_CODE 4)
