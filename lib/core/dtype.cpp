@@ -10,12 +10,23 @@ namespace nibblebench {
 namespace {
 
 // A type's first spelling is its name.
-constexpr auto kSpellings = std::to_array<std::pair<std::string_view, DType>>(
-    {{"f32", DType::f32},   {"f16", DType::f16},     {"bf16", DType::bf16},    {"e4m3", DType::e4m3},
-     {"i8", DType::i8},     {"u8", DType::u8},       {"i16", DType::i16},      {"i32", DType::i32},
-     {"i64", DType::i64},   {"f64", DType::f64},     {"float32", DType::f32},  {"fp32", DType::f32},
-     {"float", DType::f32}, {"float16", DType::f16}, {"fp16", DType::f16},     {"half", DType::f16},
-     {"bfloat16", DType::bf16}});
+constexpr auto kSpellings = std::to_array<std::pair<std::string_view, DType>>({{"f32", DType::f32},
+                                                                               {"f16", DType::f16},
+                                                                               {"bf16", DType::bf16},
+                                                                               {"e4m3", DType::e4m3},
+                                                                               {"i8", DType::i8},
+                                                                               {"u8", DType::u8},
+                                                                               {"i16", DType::i16},
+                                                                               {"i32", DType::i32},
+                                                                               {"i64", DType::i64},
+                                                                               {"f64", DType::f64},
+                                                                               {"float32", DType::f32},
+                                                                               {"fp32", DType::f32},
+                                                                               {"float", DType::f32},
+                                                                               {"float16", DType::f16},
+                                                                               {"fp16", DType::f16},
+                                                                               {"half", DType::f16},
+                                                                               {"bfloat16", DType::bf16}});
 
 }  // namespace
 

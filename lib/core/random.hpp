@@ -1,4 +1,5 @@
-// Counter-based random numbers: element i depends on (seed, i) alone, so any device and thread count gives the same data.
+// Counter-based random numbers: element i depends on (seed, i) alone, so any device and thread count gives the same
+// data.
 #pragma once
 
 #include <cmath>
@@ -22,7 +23,8 @@ struct Normal {
   float deviation = 1;
 
   NIBBLEBENCH_HOST_DEVICE float operator()(std::uint64_t bits) const {
-    const auto sum = static_cast<int>((bits & 0xffff) + ((bits >> 16) & 0xffff) + ((bits >> 32) & 0xffff) + (bits >> 48));
+    const auto sum =
+        static_cast<int>((bits & 0xffff) + ((bits >> 16) & 0xffff) + ((bits >> 32) & 0xffff) + (bits >> 48));
     constexpr float kCentre = 2 * 65535.0F + 0.5F;  // between two sums, so that no draw is zero
     constexpr float kDeviationOfSum = 37837.2F;
     return fmaf(static_cast<float>(sum) - kCentre, deviation / kDeviationOfSum, mean);

@@ -15,12 +15,12 @@ constexpr std::string_view name_of(DeviceKind kind) { return kind == DeviceKind:
 struct DeviceInfo {
   DeviceKind kind = DeviceKind::cpu;
   std::string name;
-  int processors = 1;                  ///< SMs, or CPU threads.
-  std::int64_t cache_bytes = 0;        ///< The last level.
-  std::int64_t memory_bytes = 0;       ///< In all.
-  int compute_capability = 0;          ///< 90 for Hopper; 0 on a CPU.
+  int processors = 1;                    ///< SMs, or CPU threads.
+  std::int64_t cache_bytes = 0;          ///< The last level.
+  std::int64_t memory_bytes = 0;         ///< In all.
+  int compute_capability = 0;            ///< 90 for Hopper; 0 on a CPU.
   std::int64_t shared_memory_bytes = 0;  ///< The most that one block may ask for.
-  bool portable = false;               ///< Keep to the sm_80 kernels.
+  bool portable = false;                 ///< Keep to the sm_80 kernels.
 
   [[nodiscard]] bool use_hopper() const { return compute_capability == 90 && !portable; }
 };

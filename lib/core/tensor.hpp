@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -48,10 +49,8 @@ struct BasicView {
     return {row<std::byte>() + first * size_of(dtype), dtype, rows, count, stride};
   }
 
-  // NOLINTNEXTLINE(google-explicit-constructor): converts as a pointer does
-  NIBBLEBENCH_HOST_DEVICE operator BasicView<const void>() const
-    requires(!std::is_const_v<Void>)
-  {
+  template <std::same_as<const void> ConstVoid>
+  NIBBLEBENCH_HOST_DEVICE operator BasicView<ConstVoid>() const {  // NOLINT(google-explicit-constructor): as a pointer
     return {data, dtype, rows, cols, stride};
   }
 };
@@ -78,7 +77,8 @@ Tensor host_tensor(DType dtype, std::int64_t rows, std::int64_t cols);
 /// Such as "f16 [16, 4096]".
 std::string describe(ConstView view);
 
-/// Throws InputError, naming the view, unless it has this type and shape, memory behind it, and rows that do not overlap.
+/// Throws InputError, naming the view, unless it has this type and shape, memory behind it, and rows that do not
+/// overlap.
 void require_shape(std::string_view name, ConstView view, DType dtype, std::int64_t rows, std::int64_t cols);
 
 /// One element of any type, as a float.

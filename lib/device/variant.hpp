@@ -9,7 +9,8 @@
 
 namespace nibblebench {
 
-/// One setting of a variant's tuning axes, as text that can be printed and stored. Empty leaves the choice to the variant.
+/// One setting of a variant's tuning axes, as text that can be printed and stored. Empty leaves the choice to the
+/// variant.
 using Config = std::string;
 
 /// Why a variant cannot run a problem, or nothing when it can.

@@ -28,7 +28,9 @@ struct Operand {
 };
 
 /// The `tensor` of an output or of scratch memory.
-inline Tensor shape_only(DType dtype, std::int64_t rows, std::int64_t cols) { return {{nullptr, dtype, rows, cols}, {}}; }
+inline Tensor shape_only(DType dtype, std::int64_t rows, std::int64_t cols) {
+  return {{nullptr, dtype, rows, cols}, {}};
+}
 
 /// One copy of a workload's operands, in their order.
 using Views = std::span<const View>;

@@ -16,10 +16,10 @@ Device& portable_gpu();
 
 }  // namespace nibblebench::test
 
-#define NIBBLEBENCH_DEVICE_TEST_AS(body, name, tags)                              \
-  static void body(nibblebench::Device& device);                                  \
-  TEST_CASE(name " (cpu)", tags "[cpu]") { body(nibblebench::test::cpu()); }      \
-  TEST_CASE(name " (cuda)", tags "[cuda]") { body(nibblebench::test::gpu()); }    \
+#define NIBBLEBENCH_DEVICE_TEST_AS(body, name, tags)                           \
+  static void body(nibblebench::Device& device);                               \
+  TEST_CASE(name " (cpu)", tags "[cpu]") { body(nibblebench::test::cpu()); }   \
+  TEST_CASE(name " (cuda)", tags "[cuda]") { body(nibblebench::test::gpu()); } \
   static void body(nibblebench::Device& device)
 
 /// One body, with `device` in scope, as a test on the CPU and another on the GPU.

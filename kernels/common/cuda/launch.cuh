@@ -34,8 +34,8 @@ void launch(void (*kernel)(Parameters...), const LaunchShape& shape, Stream stre
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   }
-  const cudaLaunchConfig_t config{shape.grid, dim3(shape.threads), shape.shared_bytes, native(stream), attributes.data(),
-                                  count};
+  const cudaLaunchConfig_t config{shape.grid,     dim3(shape.threads), shape.shared_bytes,
+                                  native(stream), attributes.data(),   count};
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 

@@ -103,6 +103,8 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> open_cuda(int ordinal, bool portable) { return std::make_unique<CudaDevice>(ordinal, portable); }
+std::unique_ptr<Device> open_cuda(int ordinal, bool portable) {
+  return std::make_unique<CudaDevice>(ordinal, portable);
+}
 
 }  // namespace nibblebench
