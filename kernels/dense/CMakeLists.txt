@@ -1,0 +1,1 @@
+nibblebench_family(dense SOURCES family.cpp)
