@@ -1,0 +1,109 @@
+# shellcheck shell=bash
+# What the scripts share. They never change directory, so the user's relative paths keep their meaning.
+
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
+preset=${NIBBLEBENCH_PRESET:-release}
+build=$root/build-$preset
+[[ $preset != release ]] || build=$root/build
+bundle_marker=.nibblebench-bundle
+
+say() { echo "${0##*/}: $*" >&2; }
+
+die() {
+  say "$@"
+  exit 2
+}
+
+have() { command -v "$1" >/dev/null; }
+
+is_bundle() { [[ -f $1/$bundle_marker ]]; }
+
+# One job per core, but no more than one per 2 GiB of free memory, which is what a large CUDA file takes.
+job_count() {
+  local cores by_memory
+  cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+  by_memory=$(awk '/^MemAvailable:/ { print int($2 / 2097152) }' /proc/meminfo)
+  echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((by_memory < 1 ? 1 : by_memory < cores ? by_memory : cores))}"
+}
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local prefix=$1 verb=create tool
+  shift
+  [[ ! -d $prefix/conda-meta ]] || verb=install
+  for tool in micromamba mamba conda; do
+    have "$tool" || continue
+    say "installing $* from conda-forge into $prefix"
+    "$tool" "$verb" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 ||
+      die "$tool could not install $*"
+    return
+  done
+  die "this needs $*; with micromamba, mamba or conda on the PATH, it gets that by itself"
+}
+
+cmake_is_new_enough() { have cmake && { echo 'cmake version 3.25' && cmake --version | head -n 1; } | sort -CV; }
+
+get_cmake() {
+  cmake_is_new_enough || PATH=$root/.deps/tools/bin:$PATH
+  cmake_is_new_enough || conda_install "$root/.deps/tools" 'cmake>=3.25' ninja
+  hash -r
+}
+
+configure() {
+  local generator=()
+  [[ ! -f $build/build.ninja && ! -f $build/Makefile ]] || return 0
+  if [[ ! -f $build/CMakeCache.txt && -z ${CMAKE_GENERATOR:-} ]] && have ninja; then generator=(-G Ninja); fi
+  cmake -S "$root" --preset "$preset" "${generator[@]}" || die "configuring failed; see docs/building.md"
+}
+
+# Configures, and builds the targets that are named, if any. Stdout is left to the program.
+build_targets() {
+  get_cmake
+  mkdir -p "$build"
+  {
+    flock 9 # Several runs may start at once.
+    configure
+    (($# == 0)) || cmake --build "$build" --parallel "$(job_count)" --target "$@" || die "the build failed"
+  } >&2 9>"$build/scripts.lock"
+}
+
+# Where a host may have cuBLAS without the loader knowing: a toolkit, a conda environment or pip's nvidia packages.
+cublas_folders() {
+  local prefix python nvcc
+  nvcc=$(readlink -f "$(command -v nvcc)") || true
+  for prefix in "${CUDA_HOME:-}" "${CUDA_PATH:-}" "${nvcc%/bin/nvcc}" /usr/local/cuda* /opt/cuda "${CONDA_PREFIX:-}"; do
+    [[ -z $prefix ]] || printf '%s\n' "$prefix/lib64" "$prefix/lib"
+  done
+  for python in python3 python; do
+    have "$python" || continue
+    "$python" -c 'import sys; print(*sys.path, sep="\n")' | while read -r prefix; do
+      printf '%s\n' "$prefix"/nvidia/*/lib
+    done
+  done
+}
+
+# Lets a bundled program find the bundle's libraries, and the host's cuBLAS of the version that it was built for.
+set_library_path() {
+  local program=$1 library folder
+  export LD_LIBRARY_PATH=$root/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  library=$(ldd "$program" | awk '/libcublas.*not found/ && !seen++ { print $1 }')
+  [[ -n $library ]] || return 0
+  while read -r folder; do
+    [[ -e $folder/$library ]] || continue
+    LD_LIBRARY_PATH+=:$folder
+    return
+  done < <(cublas_folders)
+  die "$library is missing: install that CUDA toolkit or pip's nvidia-cublas, or add its folder to LD_LIBRARY_PATH"
+}
+
+# run_program NAME ARGUMENT...: from the bundle, or else freshly built.
+run_program() {
+  local name=$1
+  shift
+  if is_bundle "$root"; then
+    set_library_path "$root/bin/$name"
+    exec "$root/bin/$name" "$@"
+  fi
+  build_targets "$name"
+  exec "$build/bin/$name" "$@"
+}
