@@ -51,3 +51,23 @@ function(nibblebench_family name)
   target_link_libraries(nibblebench_${name} PUBLIC nibblebench::device nibblebench::common
     PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 endfunction()
+
+# Gives a target of the current folder "nibblebench/git_commit.hpp". A new commit recompiles one three-line file.
+function(nibblebench_git_commit target)
+  file(CONFIGURE OUTPUT ${NIBBLEBENCH_INCLUDE_DIR}/nibblebench/git_commit.hpp CONTENT [[
+#pragma once
+
+namespace nibblebench {
+
+/// The commit that was built, with "-dirty" after uncommitted changes; "unknown" outside a checkout.
+const char* git_commit();
+
+}  // namespace nibblebench
+]])
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/git_commit.cpp)
+  add_custom_target(${target}_git_commit BYPRODUCTS ${source} COMMENT "Reading the commit" VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DOUTPUT=${source}
+      -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/write_git_commit.cmake)
+  add_dependencies(${target} ${target}_git_commit)
+  target_sources(${target} PRIVATE ${source})
+endfunction()

@@ -9,5 +9,7 @@ get_property(libraries GLOBAL PROPERTY NIBBLEBENCH_LIBRARIES)
 target_link_libraries(nibblebench_tests PRIVATE ${libraries} Catch2::Catch2WithMain fmt::fmt hwy::hwy
   nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
 
+# The first is where an installed Catch2 has the module, the second where its source does.
+list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras)
 include(Catch)
 catch_discover_tests(nibblebench_tests PROPERTIES SKIP_RETURN_CODE 4)
