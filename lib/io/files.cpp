@@ -1,0 +1,72 @@
+#include "nibblebench/io/files.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <iconv.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "nibblebench/core/errors.hpp"
+
+namespace nibblebench::io {
+namespace {
+
+std::string utf8_from_utf16(const std::filesystem::path& path, std::string source) {
+  std::string text(source.size() / 2 * 3, '\0');
+  char* from = source.data();
+  char* to = text.data();
+  std::size_t from_left = source.size();
+  std::size_t to_left = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) reject(path, "is UTF-16; save it as UTF-8");
+  iconv(converter, &from, &from_left, &to, &to_left);
+  iconv_close(converter);
+  if (from_left != 0) reject(path, "starts as UTF-16, but is not valid UTF-16");
+  text.resize(text.size() - to_left);
+  return text;
+}
+
+}  // namespace
+
+void reject(const std::filesystem::path& file, std::string_view cause) {
+  throw InputError(fmt::format("{}: {}", file.string(), cause));
+}
+
+std::string in_quotes(std::string_view text) {
+  constexpr std::size_t kLongest = 200;
+  return fmt::format("{:?}{}", text.substr(0, kLongest), text.size() > kLongest ? "..." : "");
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for its writer.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) reject(path, "cannot be opened: " + std::generic_category().message(errno));
+  struct stat status = {};
+  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  size_ = regular ? static_cast<std::size_t>(status.st_size) : 0;
+  void* data = size_ > 0 ? mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
+  const int error = errno;
+  close(descriptor);
+  if (!regular) reject(path, S_ISDIR(status.st_mode) ? "is a folder, not a file" : "is not a regular file");
+  if (data == MAP_FAILED) reject(path, "cannot be mapped: " + std::generic_category().message(error));
+  if (data != nullptr) data_.reset(static_cast<char*>(data), [size = size_](char* start) { munmap(start, size); });
+}
+
+std::string read_text(const std::filesystem::path& path, std::int64_t max_bytes) {
+  const MappedFile file(path);
+  std::string_view text = file.bytes();
+  if (std::cmp_greater(text.size(), max_bytes)) {
+    reject(path, fmt::format("has {} bytes, more than the limit of {}", text.size(), max_bytes));
+  }
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return utf8_from_utf16(path, std::string(text));
+  constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
+  if (text.starts_with(kUtf8Mark)) text.remove_prefix(kUtf8Mark.size());
+  return std::string(text);
+}
+
+}  // namespace nibblebench::io
