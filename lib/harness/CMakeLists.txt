@@ -1,0 +1,3 @@
+nibblebench_library(harness
+  SOURCES rotation.cpp verify.cpp
+  PUBLIC nibblebench::device)
