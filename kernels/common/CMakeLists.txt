@@ -1,4 +1,6 @@
 nibblebench_library(common
-  SOURCES product_check.cpp
+  SOURCES product_check.cpp cpu/product_judge.cpp
   PUBLIC nibblebench::device
-  PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+  PRIVATE hwy::hwy OpenMP::OpenMP_CXX
+  CUDA_SOURCES cuda/cublas.cpp cuda/product_judge.cu
+  CUDA_PRIVATE CUDA::cublas CUDA::cublasLt)

@@ -23,8 +23,8 @@ struct Product {
   FastProduct fast_product = FastProduct::cublas;
 };
 
-/// Up to 2³⁰ multiply-adds every element is held against f64. Above that, every element is held against the fast
-/// product where there is one and must be finite, and a seeded sample that touches every row and column against f64.
+/// Holds every element against f64, except on a GPU above 2³⁰ multiply-adds: there every element is held against the
+/// fast product, and a seeded sample that touches every row and column against f64.
 Check check_product(Device& device, const Product& product, ConstView y);
 
 }  // namespace nibblebench

@@ -1,0 +1,83 @@
+// What the two devices' product checks share: the tolerance, which docs/checking.md derives, and their entry points.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "nibblebench/common/product_check.hpp"
+
+namespace nibblebench {
+
+/// References sum K in up to this many stretches, whose sums show how large a kernel's partial sums can get.
+constexpr int kStretches = 8;
+
+NIBBLEBENCH_HOST_DEVICE constexpr std::int64_t stretch_length(std::int64_t k) {
+  return round_up(ceil_div(k, kStretches), 16);  // slices of aligned rows stay aligned
+}
+
+/// One output's exact value.
+struct Reference {
+  double value = 0;
+  double swing = 0;  ///< The sum of the parts' magnitudes.
+
+  /// A part is a stretch's sum, or the bias.
+  NIBBLEBENCH_HOST_DEVICE void add(double part) {
+    value += part;
+    swing += fabs(part);
+  }
+};
+
+/// `norms` is the product of the 4-norms of the output's rows of x and w.
+NIBBLEBENCH_HOST_DEVICE inline double tolerance(DType dtype, std::int64_t k, Reference reference, double norms) {
+  const double smallest_step = dtype == DType::f16 ? 0x1p-24 : 0x1p-126;
+  const double rounding = 2 * unit_roundoff(dtype) * fabs(reference.value) + smallest_step;
+  const double accumulation = static_cast<double>(k + 32) * 0x1p-25 * (norms + reference.swing);
+  return rounding + accumulation;
+}
+
+/// An infinite output stands for every value that rounds to it.
+NIBBLEBENCH_HOST_DEVICE inline double deviation(DType dtype, double got, double reference) {
+  if (fabs(got) != HUGE_VAL || fabs(reference) == HUGE_VAL) return fabs(got - reference);
+  const double overflow = (dtype == DType::f16 ? 0x1p16 : 0x1p128) * (1 - unit_roundoff(dtype) / 2);
+  const double shortfall = overflow - (got > 0 ? reference : -reference);
+  return shortfall < 0 ? 0 : shortfall;
+}
+
+/// The verdict on one output. All zero bits is a valid one, which any error replaces.
+struct Finding {
+  double error;
+  double got;
+  double reference;
+  std::int64_t token;
+  std::int64_t channel;
+
+  /// Keeps the worse of the two, and of equals the earlier, so that the result does not depend on the order.
+  NIBBLEBENCH_HOST_DEVICE void merge(const Finding& other) {
+    const bool earlier = other.token != token ? other.token < token : other.channel < channel;
+    if (other.error > error || (other.error == error && earlier)) *this = other;
+  }
+};
+
+/// The results under judgement.
+struct Outputs {
+  ConstView y;
+  ConstView bias;
+  std::int64_t k = 0;
+
+  /// `reference` does not include the bias yet.
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE Finding judge(std::int64_t token, std::int64_t channel, Reference reference,
+                                                      double norms) const {
+    if (!bias.empty()) reference.add(load(bias, 0, channel));
+    const double got = load(y, token, channel);
+    const double error = deviation(y.dtype, got, reference.value) / tolerance(y.dtype, k, reference, norms);
+    return {error >= 0 ? error : HUGE_VAL, got, reference.value, token, channel};  // a NaN compares false
+  }
+};
+
+/// Product::weight_rows, with its result validated.
+Tensor checked_weight_rows(const Product& product, std::int64_t first, std::int64_t count);
+
+Finding judge_on_cpu(const Product& product, const Outputs& outputs, int threads);
+Finding judge_on_cuda(Device& device, const Product& product, const Outputs& outputs);
+
+}  // namespace nibblebench
