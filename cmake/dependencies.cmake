@@ -25,8 +25,4 @@ if(NIBBLEBENCH_TESTS)
 endif()
 nibblebench_resolve_dependencies()
 
-# conda-forge's libgomp hides the compiler's at run time, so link the one that will be loaded.
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND EXISTS ${NIBBLEBENCH_CONDA_PREFIX}/lib/libgomp.so)
-  set(OpenMP_gomp_LIBRARY ${NIBBLEBENCH_CONDA_PREFIX}/lib/libgomp.so)
-endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)

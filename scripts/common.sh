@@ -92,7 +92,7 @@ set_library_path() {
     [[ -e $folder/$library ]] || continue
     LD_LIBRARY_PATH+=:$folder
     return
-  done < <(cublas_folders)
+  done <<<"$(cublas_folders)"
   die "$library is missing: install that CUDA toolkit or pip's nvidia-cublas, or add its folder to LD_LIBRARY_PATH"
 }
 
