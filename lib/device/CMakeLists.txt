@@ -2,4 +2,5 @@ nibblebench_library(device
   SOURCES device.cpp cpu/cpu_device.cpp
   PUBLIC nibblebench::core
   PRIVATE OpenMP::OpenMP_CXX
-  CUDA_SOURCES cuda/cuda_device.cpp cuda/fill_random.cu cuda/status.cpp)
+  CUDA_SOURCES cuda/cuda_device.cpp cuda/digest.cu cuda/fill_random.cu cuda/nvml.cpp cuda/queue.cpp cuda/status.cpp
+  CUDA_PRIVATE ${CMAKE_DL_LIBS})

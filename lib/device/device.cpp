@@ -1,8 +1,16 @@
 #include "nibblebench/device/device.hpp"
 
+#include <chrono>
+#include <thread>
+
 #include "nibblebench/core/errors.hpp"
 
 namespace nibblebench {
+
+void Device::rest(double seconds) {
+  synchronize();
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
 
 Tensor Device::upload(ConstView from) {
   Tensor to = allocate(from.dtype, from.rows, from.cols);

@@ -1,13 +1,26 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
+#include <span>
+#include <string>
+#include <vector>
 
 #include "nibblebench/core/random.hpp"
 #include "nibblebench/core/target.hpp"
 #include "nibblebench/core/tensor.hpp"
 
 namespace nibblebench {
+
+/// Enqueues work on a device's stream.
+using Step = std::function<void()>;
+
+struct Telemetry {
+  int clock_mhz = 0;       ///< Of the SMs; 0 when unknown.
+  bool throttled = false;  ///< Power or heat is holding the clock down.
+};
 
 /// A CPU or one GPU, with one stream on which all its operations are ordered. Failures throw DeviceError.
 class Device {
@@ -21,6 +34,7 @@ class Device {
   [[nodiscard]] virtual Stream stream() const = 0;
 
   /// Uninitialized, contiguous and aligned to 256 bytes. Throws OutOfMemory.
+  /// A GPU allocates and frees in stream order, and keeps freed memory for reuse until the Device is destroyed.
   virtual Tensor allocate(DType dtype, std::int64_t rows, std::int64_t cols) = 0;
 
   /// Copies between views of one type and shape, each in host or device memory. Host memory is done with on return.
@@ -32,7 +46,24 @@ class Device {
   /// See draw_element.
   virtual void fill_random(View view, std::uint64_t seed, Normal normal) = 0;
 
+  /// A hash of the elements' bytes, to compare large tensors without moving them.
+  virtual std::uint64_t digest(ConstView view) = 0;
+
   virtual void synchronize() = 0;
+
+  /// Returns a step that repeats what `step` enqueues. On a GPU it replays a CUDA graph, which is captured here.
+  virtual Step record(const Step& step) { return step; }
+
+  /// Enqueues the steps back to back, waits, and returns the seconds that each took on the device.
+  virtual std::vector<double> time(std::span<const Step> steps) = 0;
+
+  /// Leaves the device idle.
+  virtual void rest(double seconds);
+
+  virtual Telemetry telemetry() { return {}; }
+
+  /// Of the driver and the runtime, by name.
+  virtual std::map<std::string, std::string> versions() { return {}; }
 
   /// A contiguous copy on this device.
   Tensor upload(ConstView from);

@@ -12,4 +12,22 @@ Check verify(Device& device, const Workload& workload);
 /// The same on one copy of a rotation that is new or has been reset. The results stay in `rotation[copy]`.
 Check verify(const Rotation& rotation, std::int64_t copy = 0);
 
+/// Checks a workload before it is timed and again afterwards, as a kernel can be right once and wrong when repeated.
+class Verifier {
+ public:
+  /// Verifies copy 0 of a new rotation, which must outlive this object.
+  explicit Verifier(Rotation& rotation);
+
+  [[nodiscard]] const Check& first_check() const { return first_check_; }
+
+  /// Judges what the timed launches left in one copy: its results, its guard bytes, and that its inputs are unchanged.
+  Check recheck(std::int64_t copy);
+
+ private:
+  Rotation* rotation_;
+  std::uint64_t inputs_digest_;
+  Check first_check_;
+  std::uint64_t results_digest_;
+};
+
 }  // namespace nibblebench

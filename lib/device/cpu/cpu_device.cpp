@@ -1,12 +1,18 @@
+#include <fmt/format.h>
 #include <omp.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <fstream>
+#include <limits>
+#include <optional>
 #include <string>
 
+#include "nibblebench/core/errors.hpp"
 #include "nibblebench/device/device.hpp"
+#include "nibblebench/device/digest.hpp"
 
 namespace nibblebench {
 namespace {
@@ -32,6 +38,32 @@ std::int64_t last_level_cache_bytes() {
   return largest_kib > 0 ? largest_kib << 10 : kAssumedBytes;
 }
 
+/// The number after `key` in a file of "key value" lines, or with no key the number that opens the file.
+std::optional<std::int64_t> read_number(const char* path, std::string_view key = {}) {
+  std::ifstream file(path);
+  for (std::string word; !key.empty() && file >> word && word != key;) continue;
+  std::int64_t number = 0;
+  return file >> number ? std::optional(number) : std::nullopt;
+}
+
+std::int64_t available_memory_bytes() {
+  const auto machine_kib = read_number("/proc/meminfo", "MemAvailable:");
+  const std::int64_t machine = machine_kib ? *machine_kib << 10 : std::numeric_limits<std::int64_t>::max();
+  const auto container_limit = read_number("/sys/fs/cgroup/memory.max");
+  if (!container_limit) return machine;
+  return std::min(machine, *container_limit - read_number("/sys/fs/cgroup/memory.stat", "anon").value_or(0));
+}
+
+/// Linux grants more memory than it has, and kills the process that then touches it.
+void require_available_memory(std::size_t bytes) {
+  constexpr std::size_t kWorthAsking = 64 << 20;
+  if (bytes < kWorthAsking) return;
+  const std::int64_t available = available_memory_bytes();
+  if (static_cast<std::int64_t>(bytes) > available) {
+    throw OutOfMemory(fmt::format("out of host memory: {} bytes are needed, and {} are available", bytes, available));
+  }
+}
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads)
@@ -44,7 +76,10 @@ class CpuDevice final : public Device {
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] Stream stream() const override { return {.threads = info_.processors}; }
 
-  Tensor allocate(DType dtype, std::int64_t rows, std::int64_t cols) override { return host_tensor(dtype, rows, cols); }
+  Tensor allocate(DType dtype, std::int64_t rows, std::int64_t cols) override {
+    require_available_memory(checked_bytes(dtype, rows, cols));
+    return host_tensor(dtype, rows, cols);
+  }
 
   void copy(View to, ConstView from) override {
     require_shape("the destination of a copy", to, from.dtype, from.rows, from.cols);
@@ -68,7 +103,26 @@ class CpuDevice final : public Device {
     }
   }
 
+  std::uint64_t digest(ConstView view) override {
+    const DigestTerms terms(view);
+    std::uint64_t sum = 0;
+#pragma omp parallel for num_threads(info_.processors) reduction(+ : sum)
+    for (std::int64_t index = 0; index < terms.size(); ++index) sum += terms[index];
+    return sum;
+  }
+
   void synchronize() override {}
+
+  std::vector<double> time(std::span<const Step> steps) override {
+    std::vector<double> seconds;
+    for (const Step& step : steps) {
+      const auto start = std::chrono::steady_clock::now();
+      step();
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      seconds.push_back(elapsed.count());
+    }
+    return seconds;
+  }
 
  private:
   DeviceInfo info_;

@@ -1,9 +1,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/device/cuda/digest.hpp"
 #include "nibblebench/device/cuda/fill_random.hpp"
+#include "nibblebench/device/cuda/nvml.hpp"
+#include "nibblebench/device/cuda/queue.hpp"
 #include "nibblebench/device/cuda/status.hpp"
 #include "nibblebench/device/device.hpp"
 
@@ -42,13 +46,14 @@ bool on_device(const void* pointer) {
 // The runtime's two-dimensional calls take a pitch of at most 2³¹ − 1 bytes.
 bool pitch_fits(ConstView view) { return view.stride * size_of(view.dtype) <= INT32_MAX; }
 
+std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int ordinal, bool portable) : info_(select_device(ordinal, portable)) {
-    check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
-  }
+  CudaDevice(int ordinal, bool portable)
+      : ordinal_(ordinal), info_(select_device(ordinal, portable)), queue_(std::make_shared<CudaQueue>(ordinal)) {}
 
-  ~CudaDevice() override { cudaStreamDestroy(stream_); }
+  ~CudaDevice() override { queue_->release_freed_memory(); }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] Stream stream() const override { return {.handle = stream_}; }
@@ -56,9 +61,13 @@ class CudaDevice final : public Device {
   Tensor allocate(DType dtype, std::int64_t rows, std::int64_t cols) override {
     const std::size_t bytes = checked_bytes(dtype, rows, cols);
     if (bytes == 0) return {{nullptr, dtype, rows, cols}, {}};
-    void* data = nullptr;
-    check_cuda(cudaMalloc(&data, bytes), fmt::format("allocating {} bytes of GPU memory", bytes));
-    return {{data, dtype, rows, cols}, std::shared_ptr<void>(data, cudaFree)};
+    if (static_cast<std::int64_t>(bytes) > info_.memory_bytes) {
+      throw OutOfMemory(
+          fmt::format("out of GPU memory: {} bytes are needed, and it has {}", bytes, info_.memory_bytes));
+    }
+    void* data = queue_->allocate(bytes);
+    return {{data, dtype, rows, cols},
+            std::shared_ptr<void>(data, [queue = queue_](void* memory) { queue->free(memory); })};
   }
 
   void copy(View to, ConstView from) override {
@@ -94,11 +103,39 @@ class CudaDevice final : public Device {
     cuda_fill_random(view, seed, normal, stream());
   }
 
+  std::uint64_t digest(ConstView view) override {
+    const Tensor sum = allocate(DType::i64, 1, 1);
+    fill_bytes(sum, 0);
+    cuda_add_digest(view, sum.row<std::uint64_t>(), stream());
+    return *download(sum).row<std::uint64_t>();
+  }
+
   void synchronize() override { check_cuda(cudaStreamSynchronize(stream_), "waiting for the GPU"); }
 
+  Step record(const Step& step) override { return queue_->record(step); }
+
+  std::vector<double> time(std::span<const Step> steps) override { return queue_->time(steps); }
+
+  Telemetry telemetry() override { return nvml().telemetry(); }
+
+  std::map<std::string, std::string> versions() override {
+    int driver = 0;
+    int runtime = 0;
+    check_cuda(cudaDriverGetVersion(&driver), "reading the driver's version");
+    check_cuda(cudaRuntimeGetVersion(&runtime), "reading the runtime's version");
+    return {{"driver", nvml().driver_version()},
+            {"cuda_driver", version_text(driver)},
+            {"cuda_runtime", version_text(runtime)}};
+  }
+
  private:
+  const Nvml& nvml() { return nvml_ ? *nvml_ : nvml_.emplace(ordinal_); }
+
+  int ordinal_;
   DeviceInfo info_;
-  cudaStream_t stream_ = nullptr;
+  std::shared_ptr<CudaQueue> queue_;  // shared with the tensors, which may outlive the device
+  cudaStream_t stream_ = queue_->stream();
+  std::optional<Nvml> nvml_;
 };
 
 }  // namespace

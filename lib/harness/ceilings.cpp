@@ -1,0 +1,71 @@
+#include "nibblebench/harness/ceilings.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "nibblebench/harness/probes.hpp"
+#include "nibblebench/harness/timer.hpp"
+
+namespace nibblebench {
+namespace {
+
+bool is_cpu(const Device& device) { return device.info().kind == DeviceKind::cpu; }
+
+std::vector<Workload> stream_probes(Device& device) {
+  constexpr std::int64_t kMiB = 1 << 20;
+  const DeviceInfo& info = device.info();
+  // On a GPU, long enough to hide the cost of a launch.
+  const std::int64_t wanted = is_cpu(device) ? std::max(info.cache_bytes, 32 * kMiB) : 512 * kMiB;
+  const Tensor source = device.allocate(DType::u8, 1, round_up(std::min(wanted, info.memory_bytes / 32), kMiB));
+  device.fill_bytes(source, 1);
+#if NIBBLEBENCH_HAS_CUDA
+  if (!is_cpu(device)) return {cuda_read_probe(source)};
+#endif
+  return cpu_stream_probes(source);
+}
+
+/// Disturbances only ever slow a batch down, so a ceiling comes from the fastest.
+double fastest_seconds(Device& device, const Workload& workload, Cache cache) {
+  const Method method{.cache = cache};
+  Rotation rotation(device, workload, rotation_size(device.info(), workload, method).copies);
+  workload.launch(rotation[0], device.stream());
+  Timer timer(rotation, method);
+  const std::vector<Batch> batches = timer.run(timer.launches_for(is_cpu(device) ? 30e-3 : 6e-3));
+  return std::ranges::min(batches, {}, &Batch::seconds).seconds / static_cast<double>(timer.batch_launches());
+}
+
+double flops_rate(Device& device, const Workload& workload) {
+  return workload.work.flops / fastest_seconds(device, workload, Cache::hot);
+}
+
+}  // namespace
+
+double Ceilings::least_seconds(const Work& work) const {
+  const auto gemm = flops_per_second.find(work.operand_type);
+  return std::max(work.bytes / bytes_per_second, gemm == flops_per_second.end() ? 0 : work.flops / gemm->second);
+}
+
+void warm_up(Device& device) {
+  const Workload probe = is_cpu(device) ? cpu_multiply_add_probe(device.info()) : stream_probes(device).front();
+  measure(device, probe, {.cache = Cache::hot}, is_cpu(device) ? 30 : 250);
+}
+
+Ceilings measure_ceilings(Device& device, std::span<const GemmProbe> gemms) {
+  Ceilings ceilings;
+  for (const Workload& probe : stream_probes(device)) {
+    const double rate = probe.work.bytes / fastest_seconds(device, probe, Cache::cold);
+    ceilings.bytes_per_second = std::max(ceilings.bytes_per_second, rate);
+  }
+  if (is_cpu(device)) {
+    const double peak = flops_rate(device, cpu_multiply_add_probe(device.info()));
+    for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) ceilings.flops_per_second[dtype] = peak;
+  }
+  for (const GemmProbe& make_gemm : gemms) {
+    const Workload gemm = make_gemm(device);
+    double& best = ceilings.flops_per_second[gemm.work.operand_type];
+    best = std::max(best, flops_rate(device, gemm));
+  }
+  return ceilings;
+}
+
+}  // namespace nibblebench

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+
+#include "nibblebench/device/device.hpp"
+#include "nibblebench/device/workload.hpp"
+
+namespace nibblebench {
+
+/// The best rates that were measured on a device.
+struct Ceilings {
+  double bytes_per_second = 0;
+  std::map<DType, double> flops_per_second;  ///< By operand type.
+
+  /// The least time that this work can take. Its FLOPs count only where their type has a ceiling.
+  [[nodiscard]] double least_seconds(const Work& work) const;
+};
+
+/// Makes a large product whose rate stands for the best that its operand type allows.
+using GemmProbe = std::function<Workload(Device&)>;
+
+/// Keeps the device busy until its clocks have risen from idle. Call it before the first measurement.
+void warm_up(Device& device);
+
+/// Streams memory in several ways, and runs the probes. A CPU's activation types start from its peak rate of f32
+/// multiply-adds, so it needs no probe for them.
+Ceilings measure_ceilings(Device& device, std::span<const GemmProbe> gemms);
+
+}  // namespace nibblebench

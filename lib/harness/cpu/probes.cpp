@@ -1,0 +1,156 @@
+#include "nibblebench/harness/probes.hpp"
+
+#include <cstddef>
+#include <cstdint>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "nibblebench/harness/cpu/probes.cpp"
+#include <hwy/foreach_target.h>
+// After foreach_target.h, which includes this file again for each instruction set.
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace nibblebench::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr std::size_t kLine = 64;
+constexpr std::size_t kPrefetchDistance = 1024;
+constexpr hn::CappedTag<std::uint8_t, kLine> kBytes;
+
+/// Walks `planes` equal parts at once, as one sequential stream does not fill a core's queue of misses.
+std::uint8_t read(const std::uint8_t* from, std::size_t bytes, std::size_t planes) {
+  const std::size_t plane_bytes = bytes / planes / kLine * kLine;
+  auto mixed = hn::Zero(kBytes);
+  for (std::size_t line = 0; line < plane_bytes; line += kLine) {
+    for (std::size_t plane = 0; plane < planes; ++plane) {
+      const std::uint8_t* at = from + plane * plane_bytes + line;
+      hwy::Prefetch(at + kPrefetchDistance);
+      for (std::size_t i = 0; i < kLine; i += hn::Lanes(kBytes)) mixed = hn::Xor(mixed, hn::Load(kBytes, at + i));
+    }
+  }
+  return hn::GetLane(mixed);
+}
+
+/// Writes `planes` copies past the cache.
+void expand(const std::uint8_t* from, std::uint8_t* to, std::size_t bytes, std::size_t planes) {
+  for (std::size_t line = 0; line < bytes; line += kLine) {
+    hwy::Prefetch(from + line + kPrefetchDistance);
+    for (std::size_t plane = 0; plane < planes; ++plane) {
+      for (std::size_t i = line; i < line + kLine; i += hn::Lanes(kBytes)) {
+        hn::Stream(hn::Load(kBytes, from + i), kBytes, to + plane * bytes + i);
+      }
+    }
+  }
+  hwy::FlushStream();
+}
+
+void update(std::uint8_t* data, std::size_t bytes) {
+  for (std::size_t line = 0; line < bytes; line += kLine) {
+    hwy::Prefetch(data + line + kPrefetchDistance);
+    for (std::size_t i = line; i < line + kLine; i += hn::Lanes(kBytes)) {
+      hn::Store(hn::Not(hn::Load(kBytes, data + i)), kBytes, data + i);
+    }
+  }
+}
+
+constexpr hn::ScalableTag<float> kFloats;
+
+/// Advances one chain of multiply-adds per argument; they are independent, so that their latency is hidden.
+template <class... Vectors>
+float advance_chains(std::int64_t rounds, float factor, Vectors... chains) {
+  const auto scale = hn::Set(kFloats, factor);
+  for (std::int64_t round = 0; round < rounds; ++round) ((chains = hn::MulAdd(chains, scale, scale)), ...);
+  return (hn::ReduceSum(kFloats, chains) + ...);
+}
+
+float multiply_add(std::int64_t count, float factor) {
+  const auto start = [](int chain) HWY_ATTR { return hn::Set(kFloats, static_cast<float>(chain)); };
+  constexpr std::int64_t kChains = 12;
+  return advance_chains(count / kChains / static_cast<std::int64_t>(hn::Lanes(kFloats)), factor, start(0), start(1),
+                        start(2), start(3), start(4), start(5), start(6), start(7), start(8), start(9), start(10),
+                        start(11));
+}
+
+}  // namespace
+}  // namespace nibblebench::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace nibblebench {
+namespace {
+
+HWY_EXPORT(read);
+HWY_EXPORT(expand);
+HWY_EXPORT(update);
+HWY_EXPORT(multiply_add);
+
+/// Calls body(offset, bytes) on each thread, for its share of a row.
+template <class Body>
+void share_out(ConstView row, Stream stream, const Body& body) {
+  constexpr std::int64_t kPage = 4096;
+  const std::int64_t pages = row.cols / kPage;
+#pragma omp parallel for num_threads(stream.threads)
+  for (int thread = 0; thread < stream.threads; ++thread) {
+    const std::int64_t first = pages * thread / stream.threads;
+    body(first * kPage, (pages * (thread + 1) / stream.threads - first) * kPage);
+  }
+}
+
+Workload read_probe(const Tensor& source, int planes) {
+  const auto launch = [planes](Views views, Stream stream) {
+    share_out(views[0], stream, [&](std::int64_t offset, std::int64_t bytes) {
+      hwy::PreventElision(HWY_DYNAMIC_DISPATCH(read)(views[0].row<std::uint8_t>() + offset, bytes, planes));
+    });
+  };
+  return {.operands = {{"source", Role::input, source}},
+          .launch = launch,
+          .work = {.bytes = static_cast<double>(source.cols)}};
+}
+
+Workload expand_probe(const Tensor& whole, int planes) {
+  const Tensor source{whole.slice_cols(0, whole.cols / planes), whole.owner};
+  const auto launch = [planes](Views views, Stream stream) {
+    share_out(views[0], stream, [&](std::int64_t offset, std::int64_t bytes) {
+      HWY_DYNAMIC_DISPATCH(expand)
+      (views[0].row<std::uint8_t>() + offset, views[1].row<std::uint8_t>() + offset * planes, bytes, planes);
+    });
+  };
+  return {.operands = {{"source", Role::input, source}, {"copies", Role::output, shape_only(DType::u8, 1, whole.cols)}},
+          .launch = launch,
+          .work = {.bytes = static_cast<double>(source.cols + whole.cols)}};
+}
+
+Workload update_probe(const Tensor& source) {
+  const auto launch = [](Views views, Stream stream) {
+    share_out(views[0], stream, [&](std::int64_t offset, std::int64_t bytes) {
+      HWY_DYNAMIC_DISPATCH(update)(views[0].row<std::uint8_t>() + offset, bytes);
+    });
+  };
+  return {.operands = {{"data", Role::in_out, source}},
+          .launch = launch,
+          .work = {.bytes = 2 * static_cast<double>(source.cols)}};
+}
+
+}  // namespace
+
+std::vector<Workload> cpu_stream_probes(const Tensor& source) {
+  return {read_probe(source, 1),   read_probe(source, 2),   read_probe(source, 4),   read_probe(source, 8),
+          expand_probe(source, 1), expand_probe(source, 2), expand_probe(source, 4), update_probe(source)};
+}
+
+Workload cpu_multiply_add_probe(const DeviceInfo& info) {
+  constexpr std::int64_t kPerThread = 3 << 23;  // a multiple of any vector's lanes times the chains
+  const auto launch = [](Views, Stream stream) {
+#pragma omp parallel for num_threads(stream.threads)
+    for (int thread = 0; thread < stream.threads; ++thread) {
+      hwy::PreventElision(HWY_DYNAMIC_DISPATCH(multiply_add)(kPerThread, 0.5F));
+    }
+  };
+  return {.launch = launch, .work = {.flops = 2.0 * kPerThread * info.processors}};
+}
+
+}  // namespace nibblebench
+#endif

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+namespace nibblebench {
+
+enum class Cache : std::uint8_t {
+  cold,  ///< Launches rotate over copies of their operands.
+  hot,   ///< Every launch uses the same operands.
+};
+
+enum class Launch : std::uint8_t {
+  graph,    ///< Serial launches, replayed from a CUDA graph.
+  eager,    ///< The host makes every call, so its cost shows.
+  overlap,  ///< A graph with programmatic dependent launch.
+};
+
+enum class Load : std::uint8_t {
+  burst,      ///< Short bursts, with rests that keep a GPU from throttling.
+  sustained,  ///< After two seconds of the same work, and with no rest.
+};
+
+/// How a workload is timed.
+struct Method {
+  Cache cache = Cache::cold;
+  Launch launch = Launch::graph;
+  Load load = Load::burst;
+  double batch_seconds = 1e-3;  ///< What a batch of launches should last.
+};
+
+}  // namespace nibblebench

@@ -1,0 +1,19 @@
+// Workloads that do nothing but exhaust one resource. They have no results to check.
+#pragma once
+
+#include <vector>
+
+#include "nibblebench/device/workload.hpp"
+
+namespace nibblebench {
+
+/// Reads `source` once, which is one row of a multiple of 1 MiB.
+Workload cuda_read_probe(const Tensor& source);
+
+/// The mixes of reads and writes that a CPU may stream fastest, over such a row.
+std::vector<Workload> cpu_stream_probes(const Tensor& source);
+
+/// Multiply-adds in f32 on the widest vectors, with every operand in a register.
+Workload cpu_multiply_add_probe(const DeviceInfo& info);
+
+}  // namespace nibblebench
