@@ -1,2 +1,3 @@
 add_subdirectory(common)
 add_subdirectory(dense)
+add_subdirectory(w4a16)

@@ -28,7 +28,9 @@ void for_each(Device& device, std::int64_t rows, std::int64_t cols, const Body& 
 #if NIBBLEBENCH_HAS_CUDA
   if (device.info().kind == DeviceKind::cuda) return for_each_on_cuda(device.stream(), rows, cols, body);
 #endif
+#ifdef _OPENMP
 #pragma omp parallel for num_threads(device.stream().threads)
+#endif
   for (std::int64_t row = 0; row < rows; ++row) {
     for (std::int64_t col = 0; col < cols; ++col) body(row, col);
   }

@@ -1,0 +1,5 @@
+nibblebench_family(w4a16
+  SOURCES
+    family.cpp variants.cpp weights.cpp
+  CUDA_SOURCES
+    cuda/setup.cu)
