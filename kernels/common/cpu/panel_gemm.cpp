@@ -1,0 +1,121 @@
+#include "nibblebench/common/cpu/panel_gemm.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "nibblebench/common/cpu/simd_targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "nibblebench/common/cpu/panel_gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "nibblebench/common/cpu/convert-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace nibblebench::simd::HWY_NAMESPACE {
+namespace {
+
+template <DType Type>
+void widen_row_as(ConstView row, float* wide) {
+  const auto* from = row.row<Stored<Type>>();
+  std::int64_t col = 0;
+  for (; col + kLanes <= row.cols; col += kLanes) {
+    hn::StoreU(widen<Type>(hn::LoadU(StoredLanes<Type>(), from + col)), Floats(), wide + col);
+  }
+  for (; col < row.cols; ++col) wide[col] = load(row, 0, col);
+}
+
+void widen_row(ConstView row, float* wide) {
+  if (row.dtype == DType::f16) return widen_row_as<DType::f16>(row, wide);
+  if (row.dtype == DType::bf16) return widen_row_as<DType::bf16>(row, wide);
+  widen_row_as<DType::f32>(row, wide);
+}
+
+template <DType Type>
+void store_sums_as(const float* sums, const float* bias, View y) {
+  for (std::int64_t token = 0; token < y.rows; ++token, sums += kTaskChannels) {
+    std::int64_t col = 0;
+    for (; col + kLanes <= y.cols; col += kLanes) {
+      const Vector total = hn::Add(hn::LoadU(Floats(), sums + col), hn::LoadU(Floats(), bias + col));
+      hn::StoreU(narrow<Type>(total), StoredLanes<Type>(), y.row<Stored<Type>>(token) + col);
+    }
+    for (; col < y.cols; ++col) store(y, token, col, sums[col] + bias[col]);
+  }
+}
+
+void store_sums(const float* sums, ConstView bias, View y) {
+  std::array<float, kTaskChannels> wide_bias{};
+  if (!bias.empty()) widen_row(bias, wide_bias.data());
+  if (y.dtype == DType::f16) return store_sums_as<DType::f16>(sums, wide_bias.data(), y);
+  if (y.dtype == DType::bf16) return store_sums_as<DType::bf16>(sums, wide_bias.data(), y);
+  store_sums_as<DType::f32>(sums, wide_bias.data(), y);
+}
+
+}  // namespace
+}  // namespace nibblebench::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace nibblebench::simd {
+namespace {
+
+HWY_EXPORT(widen_row);
+HWY_EXPORT(store_sums);
+
+/// x is widened this many tokens at a time, which bounds the workspace.
+constexpr std::int64_t kSlabTokens = std::int64_t{8} * kTaskTokens;
+
+/// An odd number of cache lines, so that the rows of a tile fall in different cache sets.
+constexpr std::int64_t wide_stride(std::int64_t k) { return round_up(k, 32) + 16; }
+
+/// Narrower tasks when there would be too few to keep every thread busy.
+std::int64_t task_channels(std::int64_t token_blocks, std::int64_t n, int threads) {
+  const std::int64_t share = ceil_div(token_blocks * n, std::int64_t{4} * threads);
+  return std::min<std::int64_t>(round_up(share, kChannelMultiple), kTaskChannels);
+}
+
+void multiply_slab(ConstView x, ConstView bias, View y, void* workspace, int threads,
+                   const std::function<void(const Task&)>& run_task) {
+  const View wide{workspace, DType::f32, x.rows, round_up(x.cols, kStep), wide_stride(x.cols)};
+  const std::int64_t token_blocks = ceil_div(x.rows, kTaskTokens);
+  const std::int64_t tokens = ceil_div(x.rows, token_blocks);
+  const std::int64_t channels = task_channels(token_blocks, y.cols, threads);
+  const std::int64_t channel_blocks = ceil_div(y.cols, channels);
+#pragma omp parallel num_threads(threads)
+  {
+#pragma omp for
+    for (std::int64_t token = 0; token < x.rows; ++token) {
+      HWY_DYNAMIC_DISPATCH(widen_row)(x.slice_rows(token, 1), wide.row<float>(token));
+      std::fill(wide.row<float>(token) + x.cols, wide.row<float>(token) + wide.cols, 0.0F);
+    }
+    alignas(64) std::array<float, std::size_t{kTaskTokens} * kTaskChannels> sums;
+#pragma omp for schedule(dynamic) nowait
+    for (std::int64_t index = 0; index < token_blocks * channel_blocks; ++index) {
+      const std::int64_t token = index / channel_blocks * tokens;
+      const std::int64_t channel = index % channel_blocks * channels;
+      const View out = y.slice_rows(token, std::min(tokens, y.rows - token))
+                           .slice_cols(channel, std::min(channels, y.cols - channel));
+      run_task({wide.slice_rows(token, out.rows), channel, round_up(out.cols, kChannelMultiple), sums.data()});
+      HWY_DYNAMIC_DISPATCH(store_sums)(sums.data(), bias.empty() ? bias : bias.slice_cols(channel, out.cols), out);
+    }
+  }
+}
+
+}  // namespace
+
+std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k) {
+  return checked_bytes(DType::f32, std::min(m, kSlabTokens), wide_stride(k));
+}
+
+void panel_gemm(ConstView x, ConstView bias, View y, void* workspace, Stream stream,
+                const std::function<void(const Task&)>& run_task) {
+  if (y.empty()) return;
+  for (std::int64_t first = 0; first < x.rows; first += kSlabTokens) {
+    const std::int64_t count = std::min(kSlabTokens, x.rows - first);
+    multiply_slab(x.slice_rows(first, count), bias, y.slice_rows(first, count), workspace, std::max(stream.threads, 1),
+                  run_task);
+  }
+}
+
+}  // namespace nibblebench::simd
+#endif

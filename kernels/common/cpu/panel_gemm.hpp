@@ -1,0 +1,49 @@
+// The CPU's y = x·wᵀ + bias for any format of weights. This file splits the product into tasks over the threads and
+// converts x and y; a format brings only a decoder, which panel_task-inl.hpp turns into the function that runs a task.
+//
+// Weights are packed in panels of kPanel channels, which are the SIMD lanes. So no sum crosses lanes, and each is
+// taken in an order that does not depend on the threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "nibblebench/core/target.hpp"
+#include "nibblebench/core/tensor.hpp"
+
+namespace nibblebench::simd {
+
+constexpr int kPanel = 8;
+
+/// Decoders take this many inputs a step. Packed weights are padded to it with finite values.
+constexpr int kStep = 8;
+
+/// Tasks take whole multiples of this many channels, so packed weights are padded to it as well.
+constexpr int kChannelMultiple = 32;
+
+constexpr std::int64_t panel_count(std::int64_t n) { return round_up(n, kChannelMultiple) / kPanel; }
+
+/// Up to this many tokens, weights go from the decoder straight into the sums.
+constexpr int kStreamedTokens = 4;
+
+/// The most that one task takes. Its sums and a slice of its x then stay in L2.
+constexpr int kTaskTokens = 144;
+constexpr int kTaskChannels = 128;
+
+/// Some tokens times some channels, over the whole of K.
+struct Task {
+  ConstView x;  ///< f32, padded with zeros to whole steps.
+  std::int64_t first_channel = 0;
+  std::int64_t channels = 0;
+  float* sums = nullptr;  ///< To be filled: a row of kTaskChannels for each token.
+};
+
+/// For any number of threads.
+std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k);
+
+/// x, y and `bias` (which may be empty) have activation types. `workspace` holds panel_workspace_bytes.
+void panel_gemm(ConstView x, ConstView bias, View y, void* workspace, Stream stream,
+                const std::function<void(const Task&)>& run_task);
+
+}  // namespace nibblebench::simd
