@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
+#include <algorithm>
+#include <climits>
 
 #include "nibblebench/common/product_check.hpp"
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/dense/arguments.hpp"
+#include "nibblebench/dense/cuda/cublas_gemm.hpp"
 
 namespace nibblebench::dense {
 namespace {
@@ -15,6 +18,21 @@ constexpr std::uint64_t kWeightSeed = 2;
 
 enum OperandIndex : std::uint8_t { kX, kWeights, kY, kWorkspace };
 
+Prepared prepare_variant(Device& device, const Problem& problem, const Inputs& inputs, const Config& config) {
+  return prepare(device, inputs.w, problem.m, config);
+}
+
+#if NIBBLEBENCH_HAS_CUDA
+Refusal cublas_refusal(const DeviceInfo& /*info*/, const Problem& problem) {
+  if (std::max({problem.m, problem.k, problem.n}) > INT_MAX) return "M, K and N must be below 2^31";
+  return std::nullopt;
+}
+
+std::vector<Config> layouts(const DeviceInfo& /*info*/, const Problem& /*problem*/) {
+  return {cuda::kLayoutNames.begin(), cuda::kLayoutNames.end()};
+}
+#endif
+
 }  // namespace
 
 void validate(const Problem& problem) {
@@ -22,9 +40,7 @@ void validate(const Problem& problem) {
     throw InputError(fmt::format("dense needs M >= 0, K >= 1 and N >= 1, but the shape is {}x{}x{}", problem.m,
                                  problem.k, problem.n));
   }
-  if (!is_activation_type(problem.dtype)) {
-    throw InputError(fmt::format("dense takes f16, bf16 or f32, not {}", name_of(problem.dtype)));
-  }
+  require_activation_type(problem.dtype);
   checked_bytes(problem.dtype, problem.m, problem.k);
   checked_bytes(problem.dtype, problem.n, problem.k);
   checked_bytes(problem.dtype, problem.m, problem.n);
@@ -45,19 +61,22 @@ Work work(const Problem& problem) {
 
 Inputs make_inputs(Device& device, const Problem& problem, const Inputs& given) {
   validate(problem);
-  const auto make = [&](std::string_view name, ConstView own, std::int64_t rows, std::uint64_t seed, Normal normal) {
-    if (own.empty()) return device.random(problem.dtype, rows, problem.k, seed, normal);
-    require_shape(name, own, problem.dtype, rows, problem.k);
-    return device.upload(own);
-  };
-  // Outputs then have a deviation of one at any K, far from f16's limits.
-  const Normal weights{.deviation = 1 / std::sqrt(static_cast<float>(problem.k))};
-  return {.x = make("x", given.x, problem.m, kActivationSeed, {}),
-          .w = make("w", given.w, problem.n, kWeightSeed, weights)};
+  return {.x = given_or_random(device, "x", given.x, shape_only(problem.dtype, problem.m, problem.k), kActivationSeed),
+          .w = given_or_random(device, "w", given.w, shape_only(problem.dtype, problem.n, problem.k), kWeightSeed,
+                               weight_distribution(problem.k))};
 }
 
 const std::vector<Variant>& variants() {
-  static const std::vector<Variant> table;
+  static const std::vector<Variant> table{
+      {.name = "auto", .device = DeviceKind::cpu, .prepare = prepare_variant},
+#if NIBBLEBENCH_HAS_CUDA
+      {.name = "cublas",
+       .device = DeviceKind::cuda,
+       .supports = cublas_refusal,
+       .configs = layouts,
+       .prepare = prepare_variant},
+#endif
+  };
   return table;
 }
 
@@ -73,10 +92,11 @@ Workload make_workload(Device& device, const Variant& variant, const Problem& pr
   return {.operands = {{"x", Role::input, inputs.x},
                        {"w", Role::input, prepared.weights},
                        {"y", Role::output, shape_only(problem.dtype, problem.m, problem.n)},
-                       {"workspace", Role::scratch, shape_only(DType::u8, 1, prepared.workspace_bytes)}},
+                       {"workspace", Role::scratch,
+                        shape_only(DType::u8, 1, static_cast<std::int64_t>(prepared.workspace_bytes))}},
           .launch = [launch = prepared.launch](
                         Views views,
-                        Stream stream) { launch(views[kX], views[kWeights], views[kY], views[kWorkspace], stream); },
+                        Stream stream) { launch({views[kX], views[kWeights], views[kY], views[kWorkspace]}, stream); },
           .check =
               [&device, weight_rows](Views views) {
                 return check_product(

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <string>
 #include <vector>
 
 #include "nibblebench/core/params.hpp"
+#include "nibblebench/dense/dense.hpp"
 #include "nibblebench/device/variant.hpp"
 #include "nibblebench/device/workload.hpp"
 
@@ -36,13 +35,6 @@ struct Inputs {
 /// Seeded inputs, generated on the device. A tensor of `given`, in host or device memory, is copied in their place;
 /// InputError is thrown if it does not fit the problem.
 Inputs make_inputs(Device& device, const Problem& problem, const Inputs& given = {});
-
-struct Prepared {
-  Tensor weights;                    ///< w, in the layout that the variant reads.
-  std::int64_t workspace_bytes = 0;  ///< Of scratch memory, for each launch in flight.
-  Config config;                     ///< The one that runs.
-  std::function<void(ConstView x, ConstView weights, View y, View workspace, Stream)> launch;
-};
 
 using Variant = BasicVariant<Problem, Inputs, Prepared>;
 

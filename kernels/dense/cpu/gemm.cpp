@@ -1,0 +1,83 @@
+#include "nibblebench/dense/cpu/gemm.hpp"
+
+#include "nibblebench/common/cpu/simd_targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "nibblebench/dense/cpu/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "nibblebench/common/cpu/panel_task-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace nibblebench::dense::cpu::HWY_NAMESPACE {
+namespace {
+
+using namespace simd::HWY_NAMESPACE;
+using simd::kPanel;
+using simd::kStep;
+
+template <DType Type>
+struct Decoder {
+  static constexpr int kPrefetchBytes = 2048;
+  static constexpr int kInputsPerLine = 64 / (kPanel * sizeof(Stored<Type>));
+
+  ConstView packed;
+
+  template <class Sink>
+  HWY_INLINE void decode(std::int64_t channel, std::int64_t begin, std::int64_t end, Sink& sink) const {
+    const std::int64_t panel_stride = packed.stride;
+    const auto* weights = packed.row<Stored<Type>>(channel / kPanel) + begin * kPanel + channel % kPanel;
+    for (std::int64_t k = begin; k < end; k += kStep) {
+#pragma GCC unroll 16
+      for (int i = 0; i < kStep; ++i, weights += kPanel) {
+        if (i % kInputsPerLine == 0) prefetch_channels(weights, panel_stride, kPrefetchBytes);
+        sink.take(k, i, widen<Type>(load_channels(StoredLanes<Type>(), weights, panel_stride)));
+      }
+    }
+  }
+};
+
+void run_dense_task(ConstView packed, const simd::Task& task) {
+  if (packed.dtype == DType::f16) return run_task(Decoder<DType::f16>{packed}, task);
+  if (packed.dtype == DType::bf16) return run_task(Decoder<DType::bf16>{packed}, task);
+  run_task(Decoder<DType::f32>{packed}, task);
+}
+
+}  // namespace
+}  // namespace nibblebench::dense::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace nibblebench::dense::cpu {
+namespace {
+
+HWY_EXPORT(run_dense_task);
+
+template <class Bits>
+void pack_panel(ConstView w, std::int64_t panel, View packed) {
+  Bits* const to = packed.row<Bits>(panel);
+  std::fill_n(to, packed.cols, 0);
+  const std::int64_t first = panel * simd::kPanel;
+  for (std::int64_t lane = 0; lane < std::min<std::int64_t>(simd::kPanel, w.rows - first); ++lane) {
+    const Bits* const from = w.row<Bits>(first + lane);
+    for (std::int64_t k = 0; k < w.cols; ++k) to[k * simd::kPanel + lane] = from[k];
+  }
+}
+
+}  // namespace
+
+Tensor pack(ConstView w, int threads) {
+  Tensor packed = host_tensor(w.dtype, simd::panel_count(w.rows), round_up(w.cols, simd::kStep) * simd::kPanel);
+  const auto pack_one = w.dtype == DType::f32 ? pack_panel<float> : pack_panel<std::uint16_t>;
+#pragma omp parallel for num_threads(threads)
+  for (std::int64_t panel = 0; panel < packed.rows; ++panel) pack_one(w, panel, packed);
+  return packed;
+}
+
+void gemm(ConstView x, ConstView packed, ConstView bias, View y, void* workspace, Stream stream) {
+  simd::panel_gemm(x, bias, y, workspace, stream,
+                   [&](const simd::Task& task) { HWY_DYNAMIC_DISPATCH(run_dense_task)(packed, task); });
+}
+
+}  // namespace nibblebench::dense::cpu
+#endif
