@@ -1,0 +1,55 @@
+// The CPU decoder on each instruction set. The tests that walk the variant table see only the best one.
+#include <catch2/generators/catch_generators.hpp>
+
+#include "nibblebench/common/product_check.hpp"
+#include "nibblebench/w4a16/cpu/gemm.hpp"
+#include "nibblebench/w4a16/family.hpp"
+#include "support/devices.hpp"
+#include "support/simd_targets.hpp"
+#include "support/tensors.hpp"
+
+namespace nibblebench::test {
+namespace {
+
+Tensor multiply(const w4a16::Problem& problem, const w4a16::Inputs& inputs) {
+  const w4a16::Layout layout{DeviceKind::cpu, problem.dtype, problem.k, problem.n, problem.group, problem.zero_point};
+  const auto poisoned = [](std::size_t bytes) {
+    Tensor tensor = host_tensor(DType::u8, 1, static_cast<std::int64_t>(bytes));
+    cpu().fill_bytes(tensor, 0xff);
+    return tensor;
+  };
+  const Tensor packed = poisoned(w4a16::cpu::packed_bytes(layout));
+  const Tensor workspace = poisoned(w4a16::cpu::workspace_bytes(layout, inputs.x.rows, cpu().stream().threads));
+  Tensor y = host_tensor(problem.dtype, inputs.x.rows, problem.n);
+  cpu().fill_bytes(y, 0xff);
+  w4a16::cpu::pack(cpu(), layout, view_of(inputs.weights), packed);
+  w4a16::cpu::gemm(layout, {inputs.x, packed, inputs.bias, y, workspace}, cpu().stream());
+  return y;
+}
+
+}  // namespace
+
+TEST_CASE("every SIMD target decodes every 4-bit format", "[w4a16][cpu]") {
+  const w4a16::Problem problem{.m = 23,
+                               .k = 587,
+                               .n = 43,
+                               .dtype = GENERATE(DType::f16, DType::bf16),
+                               .group = GENERATE(32, 96, 512, kPerChannel),
+                               .zero_point = GENERATE(ZeroPoint::shift, ZeroPoint::integer, ZeroPoint::symmetric),
+                               .bias = true};
+  w4a16::Inputs inputs = w4a16::make_inputs(cpu(), problem);
+  const Int4View weights = view_of(inputs.weights);
+  const Tensor w =
+      tabulate(cpu(), DType::f32, problem.n, problem.k, [&](auto n, auto k) { return weight_at(weights, n, k); });
+  const auto rows = [&](auto first, auto count) { return Tensor(w.slice_rows(first, count), w.owner); };
+  for_each_simd_target([&] {
+    for (const std::int64_t m : {1, 2, 3, 4, 23}) {
+      inputs.x.rows = m;
+      const Check check = check_product(cpu(), {inputs.x, inputs.bias, rows}, multiply(problem, inputs));
+      CAPTURE(w4a16::params(problem).text(), problem.zero_point, m, check.worst);
+      CHECK(check.passed());
+    }
+  });
+}
+
+}  // namespace nibblebench::test
