@@ -39,6 +39,9 @@ struct Arguments {
 /// Round-to-nearest over each group's minimum and maximum, with a float shift. `w` is [N, K] on the device.
 Int4Weights quantize(Device& device, ConstView w, DType dtype, std::int64_t group);
 
+/// A copy on the device, of weights such as a checkpoint gives.
+Int4Weights upload(Device& device, const Int4View& weights);
+
 /// Rows [first, first + count) of the dense weights, rounded once to `dtype`.
 Tensor dequantize(Device& device, const Int4View& weights, DType dtype, std::int64_t first, std::int64_t count);
 

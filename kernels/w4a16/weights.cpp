@@ -104,6 +104,16 @@ Int4Weights quantize(Device& device, ConstView w, DType dtype, std::int64_t grou
   return to;
 }
 
+Int4Weights upload(Device& device, const Int4View& weights) {
+  return {.k = weights.k,
+          .group = weights.group,
+          .zero_point = weights.zero_point,
+          .codes = device.upload(weights.codes),
+          .scales = device.upload(weights.scales),
+          .offsets = device.upload(weights.offsets),
+          .group_index = device.upload(weights.group_index)};
+}
+
 Tensor dequantize(Device& device, const Int4View& weights, DType dtype, std::int64_t first, std::int64_t count) {
   require_weights(device, weights);
   if (!is_activation_type(dtype)) throw InputError(fmt::format("cannot dequantize to {}", name_of(dtype)));
