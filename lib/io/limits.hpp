@@ -5,12 +5,19 @@
 
 namespace nibblebench::io {
 
-/// A safetensors header, a config or a shard index. The largest published indexes have about 20 MB.
+/// A config, a shard index, a safetensors header, or all the headers of one checkpoint: some 400,000 tensors.
 constexpr std::int64_t kMaxJsonBytes = 64 << 20;
 /// A tensor takes 8 values in a header and one in an index.
 constexpr std::int64_t kMaxJsonValues = 2'000'000;
 constexpr int kMaxJsonDepth = 64;
 
 constexpr int kMaxTensorRank = 16;
+
+/// A size in a config, and a layer's K or N.
+constexpr std::int64_t kMaxDimension = 1 << 24;
+constexpr std::int64_t kMaxBlocks = 100'000;
+constexpr std::int64_t kMaxShards = 10'000;
+constexpr std::int64_t kMaxSchemes = 100;
+constexpr std::int64_t kMaxDistinctLayers = 10'000;
 
 }  // namespace nibblebench::io

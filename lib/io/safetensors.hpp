@@ -34,6 +34,7 @@ class SafetensorsFile {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] const Entries& entries() const { return entries_; }
+  [[nodiscard]] std::size_t header_bytes() const { return file_.bytes().size() - data_.size(); }
   [[nodiscard]] bool contains(std::string_view name) const { return entries_.contains(name); }
 
   [[nodiscard]] const Shape& shape(std::string_view name) const { return entry(name).shape; }

@@ -1,0 +1,112 @@
+#include "nibblebench/io/config_section.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "nibblebench/io/files.hpp"
+#include "nibblebench/io/json.hpp"
+#include "nibblebench/io/limits.hpp"
+
+namespace nibblebench::io {
+namespace {
+
+// Some writers give 4096 as 4096.0.
+bool is_integer_from(std::int64_t least, const Json& value) {
+  if (!value.is_number()) return false;
+  const auto number = value.get<double>();
+  return number == std::floor(number) && number >= static_cast<double>(least) && number <= kMaxDimension;
+}
+
+/// A key as part of a dotted path: quoted unless it is a plain name.
+std::string path_part(std::string_view key) {
+  const std::string quoted = in_quotes(key);
+  return quoted.size() == key.size() + 2 && key.find('.') == std::string_view::npos ? std::string(key) : quoted;
+}
+
+}  // namespace
+
+ConfigSection::ConfigSection(const std::filesystem::path& file)
+    : file_(file), object_(std::make_shared<const Json>(read_json_object(file))) {}
+
+const Json* ConfigSection::find(std::string_view key) const {
+  const auto found = object_->find(key);
+  return found == object_->end() || found->is_null() ? nullptr : &*found;
+}
+
+std::vector<std::string> ConfigSection::keys() const {
+  std::vector<std::string> keys;
+  for (const auto& item : object_->items()) keys.push_back(item.key());
+  return keys;
+}
+
+bool ConfigSection::is_null(std::string_view key) const { return object_->contains(key) && !has(key); }
+
+bool ConfigSection::is_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
+
+bool ConfigSection::is_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
+
+std::string_view ConfigSection::spelling(std::initializer_list<std::string_view> keys) const {
+  const auto* found = std::ranges::find_if(keys, [&](std::string_view key) { return has(key); });
+  return found == keys.end() ? *keys.begin() : *found;
+}
+
+std::optional<std::int64_t> ConfigSection::integer(std::string_view key, std::int64_t least) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!is_integer_from(least, *value)) {
+    reject_key(key, fmt::format("must be a whole number from {} to the limit of {}", least, kMaxDimension));
+  }
+  return value->get<std::int64_t>();
+}
+
+std::vector<std::int64_t> ConfigSection::integers(std::string_view key, std::int64_t least) const {
+  const Json* list = find(key);
+  if (list == nullptr) return {};
+  if (!list->is_array() ||
+      !std::ranges::all_of(*list, [&](const Json& item) { return is_integer_from(least, item); })) {
+    reject_key(key, fmt::format("must be a list of whole numbers from {} to the limit of {}", least, kMaxDimension));
+  }
+  return list->get<std::vector<std::int64_t>>();
+}
+
+std::optional<bool> ConfigSection::flag(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_boolean()) reject_key(key, "must be true or false");
+  return value->get<bool>();
+}
+
+std::optional<std::string> ConfigSection::text(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_string()) reject_key(key, "must be text");
+  return value->get<std::string>();
+}
+
+std::optional<std::string> ConfigSection::word(std::string_view key) const {
+  std::optional<std::string> word = text(key);
+  if (word) std::ranges::transform(*word, word->begin(), [](unsigned char c) { return std::tolower(c); });
+  return word;
+}
+
+std::optional<ConfigSection> ConfigSection::section(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_object()) reject_key(key, "must be an object");
+  ConfigSection inner = *this;
+  inner.prefix_ += path_part(key) + ".";
+  inner.object_ = {object_, value};
+  return inner;
+}
+
+void ConfigSection::reject_key(std::string_view key, std::string_view cause) const {
+  const Json* value = find(key);
+  reject(file_, fmt::format("{}{} is {}, but {}", prefix_, path_part(key), value != nullptr ? shown(*value) : "missing",
+                            cause));
+}
+
+}  // namespace nibblebench::io

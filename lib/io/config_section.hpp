@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace nibblebench::io {
+
+/// One object of a JSON config. A value that is absent or null reads as nothing, and one of another type or range
+/// throws an InputError that names the file, the key and the value.
+class ConfigSection {
+ public:
+  explicit ConfigSection(const std::filesystem::path& file);
+
+  [[nodiscard]] const std::filesystem::path& file() const { return file_; }
+  [[nodiscard]] std::vector<std::string> keys() const;
+  [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
+  [[nodiscard]] bool is_null(std::string_view key) const;
+  [[nodiscard]] bool is_text(std::string_view key) const;
+  [[nodiscard]] bool is_list(std::string_view key) const;
+
+  /// The first of a key's spellings that has a value, or else the first.
+  [[nodiscard]] std::string_view spelling(std::initializer_list<std::string_view> keys) const;
+
+  /// From `least` to kMaxDimension.
+  [[nodiscard]] std::optional<std::int64_t> integer(std::string_view key, std::int64_t least = 1) const;
+  [[nodiscard]] std::vector<std::int64_t> integers(std::string_view key, std::int64_t least) const;
+  [[nodiscard]] std::optional<bool> flag(std::string_view key) const;
+  [[nodiscard]] std::optional<std::string> text(std::string_view key) const;
+  /// Text in lower case.
+  [[nodiscard]] std::optional<std::string> word(std::string_view key) const;
+  [[nodiscard]] std::optional<ConfigSection> section(std::string_view key) const;
+
+  /// Throws InputError: `FILE: outer.key is VALUE, but <cause>`, with "missing" for a value that is.
+  [[noreturn]] void reject_key(std::string_view key, std::string_view cause) const;
+
+ private:
+  [[nodiscard]] const nlohmann::json* find(std::string_view key) const;
+
+  std::filesystem::path file_;
+  std::string prefix_;
+  std::shared_ptr<const nlohmann::json> object_;
+};
+
+}  // namespace nibblebench::io
