@@ -22,6 +22,7 @@ include(cmake/targets.cmake)
 
 add_subdirectory(lib)
 add_subdirectory(kernels)
+add_subdirectory(benchmarks)
 if(NIBBLEBENCH_TESTS)
   enable_testing()
   add_subdirectory(test)

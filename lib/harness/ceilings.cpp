@@ -24,6 +24,15 @@ std::vector<Workload> stream_probes(Device& device) {
   return cpu_stream_probes(source);
 }
 
+double bytes_read(const Workload& workload) {
+  double bytes = workload.work.bytes;
+  for (const auto& [name, role, tensor] : workload.operands) {
+    if (role == Role::output || role == Role::in_out)
+      bytes -= static_cast<double>(tensor.size() * size_of(tensor.dtype));
+  }
+  return bytes;
+}
+
 /// Disturbances only ever slow a batch down, so a ceiling comes from the fastest.
 double fastest_seconds(Device& device, const Workload& workload, Cache cache) {
   const Method method{.cache = cache};
@@ -40,9 +49,11 @@ double flops_rate(Device& device, const Workload& workload) {
 
 }  // namespace
 
-double Ceilings::least_seconds(const Work& work) const {
+double Ceilings::least_seconds(const Workload& workload) const {
+  const Work& work = workload.work;
   const auto gemm = flops_per_second.find(work.operand_type);
-  return std::max(work.bytes / bytes_per_second, gemm == flops_per_second.end() ? 0 : work.flops / gemm->second);
+  return std::max({work.bytes / bytes_per_second, bytes_read(workload) / read_bytes_per_second,
+                   gemm == flops_per_second.end() ? 0 : work.flops / gemm->second});
 }
 
 void warm_up(Device& device) {
@@ -53,8 +64,9 @@ void warm_up(Device& device) {
 Ceilings measure_ceilings(Device& device, std::span<const GemmProbe> gemms) {
   Ceilings ceilings;
   for (const Workload& probe : stream_probes(device)) {
-    const double rate = probe.work.bytes / fastest_seconds(device, probe, Cache::cold);
-    ceilings.bytes_per_second = std::max(ceilings.bytes_per_second, rate);
+    const double seconds = fastest_seconds(device, probe, Cache::cold);
+    ceilings.bytes_per_second = std::max(ceilings.bytes_per_second, probe.work.bytes / seconds);
+    ceilings.read_bytes_per_second = std::max(ceilings.read_bytes_per_second, bytes_read(probe) / seconds);
   }
   if (is_cpu(device)) {
     const double peak = flops_rate(device, cpu_multiply_add_probe(device.info()));

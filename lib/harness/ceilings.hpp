@@ -11,11 +11,12 @@ namespace nibblebench {
 
 /// The best rates that were measured on a device.
 struct Ceilings {
-  double bytes_per_second = 0;
+  double bytes_per_second = 0;               ///< Of any mix of reads and writes.
+  double read_bytes_per_second = 0;          ///< Less on a CPU whose reads and writes take separate links.
   std::map<DType, double> flops_per_second;  ///< By operand type.
 
-  /// The least time that this work can take. Its FLOPs count only where their type has a ceiling.
-  [[nodiscard]] double least_seconds(const Work& work) const;
+  /// The least time that one launch can take. Its FLOPs count only where their type has a ceiling.
+  [[nodiscard]] double least_seconds(const Workload& workload) const;
 };
 
 /// Makes a large product whose rate stands for the best that its operand type allows.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace nibblebench {
 
@@ -19,6 +21,11 @@ enum class Load : std::uint8_t {
   burst,      ///< Short bursts, with rests that keep a GPU from throttling.
   sustained,  ///< After two seconds of the same work, and with no rest.
 };
+
+/// The spellings in flags and row names, in the order of the enumerators.
+constexpr std::array<std::string_view, 2> kCacheNames{"cold", "hot"};
+constexpr std::array<std::string_view, 3> kLaunchNames{"graph", "eager", "overlap"};
+constexpr std::array<std::string_view, 2> kLoadNames{"burst", "sustained"};
 
 /// How a workload is timed.
 struct Method {

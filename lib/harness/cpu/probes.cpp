@@ -137,8 +137,8 @@ Workload update_probe(const Tensor& source) {
 }  // namespace
 
 std::vector<Workload> cpu_stream_probes(const Tensor& source) {
-  return {read_probe(source, 1),   read_probe(source, 2),   read_probe(source, 4),   read_probe(source, 8),
-          expand_probe(source, 1), expand_probe(source, 2), expand_probe(source, 4), update_probe(source)};
+  return {read_probe(source, 1),   read_probe(source, 4),   read_probe(source, 8),
+          expand_probe(source, 1), expand_probe(source, 2), update_probe(source)};
 }
 
 Workload cpu_multiply_add_probe(const DeviceInfo& info) {

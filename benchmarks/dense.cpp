@@ -1,0 +1,21 @@
+#include <utility>
+
+#include "nibblebench/benchmarks/families.hpp"
+#include "nibblebench/benchmarks/gemm.hpp"
+
+namespace nibblebench::benchmarks {
+
+Family dense_family(std::vector<dense::Variant> variants) {
+  const auto grid = [variants = std::move(variants)](const Selection& selection, const DeviceInfo& info) {
+    std::vector<Row> rows;
+    for (const GemmCase& gemm : gemm_cases(selection, info)) {
+      const dense::Problem problem{.m = gemm.m, .k = gemm.layer.k, .n = gemm.layer.n, .dtype = gemm.dtype};
+      add_rows(rows, gemm.row("dense", params(problem)), variants, info, problem,
+               [problem](Device& device) { return make_inputs(device, problem); });
+    }
+    return rows;
+  };
+  return {.axes = kGemmAxes, .rows = grid, .summary = gemm_summary};
+}
+
+}  // namespace nibblebench::benchmarks

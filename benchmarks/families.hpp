@@ -1,0 +1,15 @@
+// The project's families. Each takes its table of variants, to which another program may add its own.
+#pragma once
+
+#include <vector>
+
+#include "nibblebench/benchmarks/family.hpp"
+#include "nibblebench/dense/family.hpp"
+#include "nibblebench/w4a16/family.hpp"
+
+namespace nibblebench::benchmarks {
+
+Family dense_family(std::vector<dense::Variant> variants = dense::variants());
+Family w4a16_family(std::vector<w4a16::Variant> variants = w4a16::variants());
+
+}  // namespace nibblebench::benchmarks

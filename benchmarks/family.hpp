@@ -1,0 +1,65 @@
+// How a family of kernels joins the benchmark program.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nibblebench/benchmarks/selection.hpp"
+#include "nibblebench/core/errors.hpp"
+#include "nibblebench/gbench/row.hpp"
+
+namespace nibblebench::benchmarks {
+
+using gbench::Result;
+using gbench::Row;
+
+/// The selection flags that a family understands.
+struct Axes {
+  bool layers = false;  ///< --model and --group
+  bool shape = false;
+  bool tokens = false;
+  bool dtype = false;
+};
+
+struct Family {
+  Axes axes;
+
+  /// The grid for this device, with the selected axes replaced. Throws InputError for a value that is never valid.
+  std::function<std::vector<Row>(const Selection&, const DeviceInfo&)> rows;
+
+  /// Given the results of all families; empty when it has nothing to say. May be unset.
+  std::function<std::string(const Selection&, const DeviceInfo&, std::span<const Result>)> summary;
+};
+
+/// Adds a row for each of the device's variants, starting from `row`, which needs only its family. Its params and its
+/// race default to the problem's. `inputs_on(device)` is called when a row runs. The family's validate, params and
+/// make_workload are found through the problem's namespace.
+template <class Variant, class Problem, class InputsOn>
+void add_rows(std::vector<Row>& rows, Row row, const std::vector<Variant>& variants, const DeviceInfo& info,
+              const Problem& problem, const InputsOn& inputs_on) {
+  row.problem = params(problem);
+  if (row.params.pairs().empty()) row.params = row.problem;
+  if (row.race.empty()) row.race = row.family + "/" + row.params.text();
+  Refusal invalid;
+  try {
+    validate(problem);
+  } catch (const InputError& error) {
+    invalid = error.what();
+  }
+  for (const Variant& variant : variants) {
+    if (variant.device != info.kind) continue;
+    row.variant = variant.name;
+    row.refusal = invalid ? invalid : variant.refusal(info, problem);
+    row.legal_configs = [variant, problem](const DeviceInfo& target) { return variant.legal_configs(target, problem); };
+    row.load_inputs = [variant, problem, inputs_on](Device& device) -> gbench::WorkloadMaker {
+      return [&device, variant, problem, inputs = inputs_on(device)](const Config& config) {
+        return make_workload(device, variant, problem, inputs, config);
+      };
+    };
+    rows.push_back(row);
+  }
+}
+
+}  // namespace nibblebench::benchmarks

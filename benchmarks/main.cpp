@@ -1,0 +1,7 @@
+#include "nibblebench/benchmarks/families.hpp"
+#include "nibblebench/benchmarks/program.hpp"
+
+int main(int argc, char** argv) {
+  namespace benchmarks = nibblebench::benchmarks;
+  return benchmarks::run_program(argc, argv, {benchmarks::dense_family(), benchmarks::w4a16_family()});
+}

@@ -1,0 +1,220 @@
+#include "nibblebench/benchmarks/options.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+#include <functional>
+#include <limits>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "nibblebench/core/errors.hpp"
+#include "nibblebench/core/version.hpp"
+#include "nibblebench/git_commit.hpp"
+
+namespace nibblebench::benchmarks {
+namespace {
+
+constexpr std::int64_t kLargestSize = std::numeric_limits<std::int32_t>::max();
+constexpr std::int64_t kMostThreads = 1024;
+
+/// Says what a flag's value should have been; add_option adds the flag and the value.
+class BadValue : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// The parts between separators, in lower case and without spaces around them. Empty parts are kept.
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> parts(1);
+  for (const char c : text) {
+    const auto lower = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    if (lower == separator) {
+      parts.emplace_back();
+    } else {
+      parts.back() += lower;
+    }
+  }
+  for (std::string& part : parts) part.erase(part.find_last_not_of(' ') + 1).erase(0, part.find_first_not_of(' '));
+  return parts;
+}
+
+std::int64_t parse_integer(std::string_view text, std::int64_t least, std::int64_t most, const std::string& advice) {
+  std::int64_t value = 0;
+  const auto [end, status] = std::from_chars(text.begin(), text.end(), value);
+  if (status != std::errc() || end != text.end() || value < least || value > most) throw BadValue(advice);
+  return value;
+}
+
+template <class Enum>
+Enum parse_choice(const std::string& text, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end()) throw BadValue(fmt::format("the choices are {}", fmt::join(names, ", ")));
+  return static_cast<Enum>(found - names.begin());
+}
+
+void read_device(const std::string& text, DeviceChoice& device) {
+  const std::string advice = "the choices are auto, cpu, cuda and cuda:N";
+  const std::vector<std::string> parts = split(text, ':');
+  const std::string& kind = parts.front();
+  if ((kind != "auto" && kind != "cpu" && kind != "cuda") || parts.size() > (kind == "cuda" ? 2 : 1))
+    throw BadValue(advice);
+  device.text = text;
+  device.kind = kind == "auto" ? std::nullopt : std::optional(kind == "cpu" ? DeviceKind::cpu : DeviceKind::cuda);
+  device.ordinal = parts.size() == 2 ? static_cast<int>(parse_integer(parts[1], 0, kLargestSize, advice)) : 0;
+}
+
+Model parse_model(const std::string& text) {
+  if (std::optional<Model> model = find_in_catalogue(text)) return *std::move(model);
+  std::vector<std::string> names;
+  for (const Model& model : catalogue()) names.push_back(model.name);
+  throw BadValue(fmt::format("the models are {}", fmt::join(names, ", ")));
+}
+
+Shape parse_shape(const std::string& text) {
+  const std::string advice =
+      fmt::format("give MxKxN or MxK, as in 16x4096x4096, with sizes from 1 to {}", kLargestSize);
+  std::vector<std::int64_t> sizes;
+  for (const std::string& part : split(text, 'x')) sizes.push_back(parse_integer(part, 1, kLargestSize, advice));
+  if (sizes.size() != 2 && sizes.size() != 3) throw BadValue(advice);
+  return {sizes[0], sizes[1], sizes.size() == 3 ? std::optional(sizes[2]) : std::nullopt};
+}
+
+std::int64_t parse_tokens(const std::string& text) {
+  return parse_integer(text, 1, kLargestSize, fmt::format("give counts from 1 to {}, as in 1,16", kLargestSize));
+}
+
+DType parse_activation_type(const std::string& text) {
+  const std::optional<DType> dtype = parse_dtype(text);
+  if (!dtype || !is_activation_type(*dtype)) throw BadValue("the choices are f16, bf16, f32");
+  return *dtype;
+}
+
+std::int64_t parse_group(const std::string& text) {
+  return parse_integer(text, -1, kLargestSize, "give sizes, as in 64,128, or -1 for one group per channel");
+}
+
+Shard parse_shard(const std::string& text) {
+  const std::string advice = "give I/N with I from 0 to N - 1, as in 0/4";
+  const std::vector<std::string> parts = split(text, '/');
+  if (parts.size() != 2) throw BadValue(advice);
+  const std::int64_t count = parse_integer(parts[1], 1, kLargestSize, advice);
+  return {parse_integer(parts[0], 0, count - 1, advice), count};
+}
+
+using Reader = std::function<void(const std::string&)>;
+
+/// Reads a comma-separated list into an axis.
+template <class T>
+Reader list_into(std::vector<T>& axis, T (*parse)(const std::string&)) {
+  return [&axis, parse](const std::string& text) {
+    for (const std::string& part : split(text, ',')) axis.push_back(parse(part));
+  };
+}
+
+/// `read` sees every occurrence of the flag, in order.
+void add_option(CLI::App& app, const std::string& flag, const std::string& value_name, const std::string& help,
+                Reader read) {
+  const auto read_all = [flag, read = std::move(read)](const CLI::results_t& values) {
+    for (const std::string& value : values) {
+      try {
+        read(value);
+      } catch (const BadValue& error) {
+        throw InputError(fmt::format("{} cannot be '{}': {}", flag, value, error.what()));
+      }
+    }
+    return true;
+  };
+  app.add_option(flag, CLI::callback_t(read_all), help)->type_name(value_name)->take_all();
+}
+
+void add_device_flags(CLI::App& app, DeviceChoice& device) {
+  add_option(app, "--device", "auto|cpu|cuda[:N]", "auto takes a GPU if one works, else the CPU",
+             [&](const std::string& text) { read_device(text, device); });
+  app.add_flag("--portable", device.portable, "The sm_80 kernels, even on Hopper");
+  add_option(app, "--threads", "N", "CPU threads; by default those available", [&](const std::string& text) {
+    device.threads = static_cast<int>(parse_integer(text, 1, kMostThreads, fmt::format("give 1 to {}", kMostThreads)));
+  });
+}
+
+void add_selection_flags(CLI::App& app, Selection& selection) {
+  add_option(app, "--model", "NAME", "A model of the catalogue; repeatable",
+             [&](const std::string& text) { selection.models.push_back(parse_model(text)); });
+  add_option(app, "--shape", "MxKxN", "A shape; repeatable. Families that need no N take MxK too",
+             list_into(selection.shapes, parse_shape));
+  add_option(app, "--tokens", "1,16", "Values of M, or of tokens", list_into(selection.tokens, parse_tokens));
+  add_option(app, "--dtype", "f16,bf16,f32", "Activation types", list_into(selection.dtypes, parse_activation_type));
+  add_option(app, "--group", "64,128", "Quantization groups; -1 is one per channel",
+             list_into(selection.groups, parse_group));
+}
+
+void add_method_flags(CLI::App& app, Method& method) {
+  add_option(app, "--cache", "cold|hot", "Rotate the operands, or leave them in the cache",
+             [&](const std::string& text) { method.cache = parse_choice<Cache>(text, kCacheNames); });
+  add_option(app, "--launch", "graph|eager|overlap", "Replay a graph, call from the host, or let launches overlap",
+             [&](const std::string& text) { method.launch = parse_choice<Launch>(text, kLaunchNames); });
+  add_option(app, "--load", "burst|sustained", "Time short bursts, or hold the load for two seconds first",
+             [&](const std::string& text) { method.load = parse_choice<Load>(text, kLoadNames); });
+}
+
+[[noreturn]] void reject_unknown(const CLI::App& app, const std::string& argument) {
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : app.get_options()) flags.push_back(option->get_name());
+  throw InputError(fmt::format("unknown {} '{}': the flags are {} and Google Benchmark's --benchmark_*",
+                               argument.starts_with('-') ? "flag" : "argument", argument, fmt::join(flags, ", ")));
+}
+
+void require_whole_shapes(const Selection& selection) {
+  for (const Shape& shape : selection.shapes) {
+    if (shape.n || !selection.wants_layers()) continue;
+    throw InputError(
+        fmt::format("--shape cannot be '{}x{}' beside flags that select linear layers: give MxKxN", shape.m, shape.k));
+  }
+}
+
+}  // namespace
+
+Options parse_options(std::span<const std::string> arguments) {
+  Options options;
+  CLI::App app("Checked timings of low-bit LLM kernels. With no selection flag and no filter, a quick suite runs.",
+               "nibblebench");
+  app.allow_extras();
+  app.set_version_flag("--version", fmt::format("nibblebench {} ({})", library_version(), git_commit()));
+  add_device_flags(app, options.device);
+  add_selection_flags(app, options.selection);
+  add_method_flags(app, options.method);
+  add_option(app, "--shard", "I/N", "The I-th (from 0) of N parts of the selected rows",
+             [&](const std::string& text) { options.shard = parse_shard(text); });
+
+  std::vector<std::string> own;
+  std::vector<std::string> for_library;
+  for (const std::string& argument : arguments) {
+    if (gbench::is_library_flag(argument)) {
+      for_library.push_back(argument);
+    } else if (argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
+      throw InputError(fmt::format("'{}' has no value", argument));  // CLI11 would take the next flag for it
+    } else {
+      own.push_back(argument);
+    }
+  }
+  try {
+    app.parse(std::vector(own.rbegin(), own.rend()));
+  } catch (const CLI::CallForHelp&) {
+    return {.reply = app.help() + "\n" + gbench::flags_help()};
+  } catch (const CLI::CallForVersion& version) {
+    return {.reply = version.what()};
+  } catch (const CLI::ParseError& error) {
+    throw InputError(error.what());
+  }
+  if (!app.remaining().empty()) reject_unknown(app, app.remaining().front());
+  options.library = gbench::parse_flags(std::move(for_library));
+  require_whole_shapes(options.selection);
+  options.selection.quick = options.selection.empty() && options.library.filter.empty();
+  return options;
+}
+
+}  // namespace nibblebench::benchmarks

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "nibblebench/benchmarks/selection.hpp"
+#include "nibblebench/core/target.hpp"
+#include "nibblebench/gbench/flags.hpp"
+#include "nibblebench/harness/method.hpp"
+
+namespace nibblebench::benchmarks {
+
+struct DeviceChoice {
+  std::string text = "auto";       ///< As typed.
+  std::optional<DeviceKind> kind;  ///< Nothing for auto.
+  int ordinal = 0;
+  bool portable = false;
+  int threads = 0;  ///< 0 takes those available.
+};
+
+struct Shard {
+  std::int64_t index = 0;
+  std::int64_t count = 1;
+};
+
+struct Options {
+  std::string reply;  ///< The text for --help or --version; when there is one, nothing runs.
+  DeviceChoice device;
+  Selection selection;
+  Method method;
+  Shard shard;
+  gbench::Flags library;
+};
+
+/// Reads the arguments after the program's name. Throws InputError, which quotes the value and gives the choices.
+Options parse_options(std::span<const std::string> arguments);
+
+}  // namespace nibblebench::benchmarks

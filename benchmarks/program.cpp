@@ -1,0 +1,150 @@
+#include "nibblebench/benchmarks/program.hpp"
+
+#include <fmt/format.h>
+#include <hwy/base.h>
+#include <hwy/per_target.h>
+#include <hwy/targets.h>
+
+#include <iostream>
+#include <memory>
+
+#if NIBBLEBENCH_HAS_CUDA
+#include <cublas_v2.h>
+#endif
+
+#include "nibblebench/benchmarks/plan.hpp"
+#include "nibblebench/core/version.hpp"
+#include "nibblebench/dense/family.hpp"
+#include "nibblebench/gbench/runner.hpp"
+#include "nibblebench/git_commit.hpp"
+
+namespace nibblebench::benchmarks {
+namespace {
+
+constexpr int kRowFailed = 1;
+constexpr int kBadInput = 2;
+constexpr int kKilledBySignal = 128;
+
+void say(std::string_view message) { std::cerr << "nibblebench: " << message << '\n'; }
+
+std::unique_ptr<Device> open_device(const DeviceChoice& choice) {
+  std::string why_no_gpu;
+  if (choice.kind != DeviceKind::cpu) {
+    try {
+      std::unique_ptr<Device> gpu = open_cuda(choice.ordinal, choice.portable);
+      say(fmt::format("running on cuda:{}, {}", choice.ordinal, gpu->info().name));
+      return gpu;
+    } catch (const DeviceError& error) {
+      if (choice.kind)
+        throw InputError(fmt::format("--device={} is missing: {}. Try cpu or auto", choice.text, error.what()));
+      why_no_gpu = fmt::format("; {}", error.what());
+    }
+  }
+  std::unique_ptr<Device> cpu = open_cpu(choice.threads);
+  say(fmt::format("running on the cpu, {}, threads: {}{}", cpu->info().name, cpu->info().processors, why_no_gpu));
+  return cpu;
+}
+
+void warn_of_idle_flags(const Options& options, const DeviceInfo& info) {
+  if (info.kind == DeviceKind::cuda) {
+    if (options.device.threads > 0) say("warning: --threads has no effect on a GPU");
+    return;
+  }
+  if (options.device.portable) say("warning: --portable has no effect on a CPU");
+  if (options.method.launch != Launch::graph) say("warning: --launch changes only the row names on a CPU");
+}
+
+/// The library's products, in shapes that fill an H100 or A100 with whole waves of tiles for about a millisecond.
+std::vector<GemmProbe> gemm_probes(const DeviceInfo& info) {
+  std::vector<GemmProbe> probes;
+  for (const dense::Variant& variant : dense::variants()) {
+    if (variant.name != "cublas" || variant.device != info.kind) continue;
+    for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
+      const std::int64_t m = dtype == DType::f32 ? 1024 : 4096;
+      const dense::Problem problem{.m = m, .k = 2 * m, .n = std::int64_t{64} * info.processors, .dtype = dtype};
+      probes.emplace_back([&variant, problem](Device& device) {
+        return make_workload(device, variant, problem, make_inputs(device, problem));
+      });
+    }
+  }
+  return probes;
+}
+
+std::map<std::string, std::string> build_context([[maybe_unused]] const DeviceInfo& info) {
+  std::map<std::string, std::string> context{
+      {"git_commit", git_commit()},
+      {"nibblebench_version", std::string(library_version())},
+      {"highway_version", fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH)},
+      {"highway_target", hwy::TargetName(hwy::DispatchedTarget())}};
+#ifdef NDEBUG
+  context["build_type"] = "release";
+#else
+  context["build_type"] = "debug";
+  say("warning: this is a debug build, so its times mean little");
+#endif
+#if NIBBLEBENCH_HAS_CUDA
+  const auto part = [](libraryPropertyType type) {
+    int value = 0;
+    cublasGetProperty(type, &value);
+    return value;
+  };
+  if (info.kind == DeviceKind::cuda) {
+    context["cublas_version"] = fmt::format("{}.{}.{}", part(MAJOR_VERSION), part(MINOR_VERSION), part(PATCH_LEVEL));
+  }
+#endif
+  return context;
+}
+
+int exit_status(const gbench::Outcome& outcome) {
+  for (const std::string& error : outcome.errors) say("error: " + error);
+  if (outcome.signal != 0) {
+    say(fmt::format("interrupted after {} rows", outcome.results.size()));
+    return kKilledBySignal + outcome.signal;
+  }
+  return outcome.errors.empty() ? 0 : kRowFailed;
+}
+
+int run(const std::string& program, const Options& options, const std::vector<Family>& families) {
+  const std::unique_ptr<Device> device = open_device(options.device);
+  const DeviceInfo& info = device->info();
+  gbench::Runner runner(program, options.library, *device, options.method);
+  const Plan plan = make_plan(families, options, info);
+  warn_of_idle_flags(options, info);
+  for (const std::string& line : plan.unsupported) say("unsupported: " + line);
+  if (options.library.list_only) {
+    for (const Row& row : plan.rows) std::cout << name_of(row, info, options.method) << gbench::kNameSuffix << '\n';
+    return 0;
+  }
+  runner.check_results_file();
+
+  warm_up(*device);
+  const gbench::Setup setup{.ceilings = measure_ceilings(*device, gemm_probes(info)), .context = build_context(info)};
+  const gbench::Outcome outcome = runner.run(plan.rows, setup);
+
+  std::ostream& report = options.library.format == "console" ? std::cout : std::cerr;  // JSON and CSV own stdout
+  for (const Family& family : families) {
+    if (family.summary) report << family.summary(options.selection, info, outcome.results);
+  }
+  report << "\nResults: " << runner.results_file().string() << '\n' << std::flush;
+  return exit_status(outcome);
+}
+
+}  // namespace
+
+int run_program(int argc, const char* const* argv, const std::vector<Family>& families) {
+  try {
+    const std::vector<std::string> arguments(argv, argv + argc);
+    const Options options = parse_options(std::span(arguments).subspan(1));
+    if (options.reply.empty()) return run(arguments.front(), options, families);
+    std::cout << options.reply << '\n';
+    return 0;
+  } catch (const InputError& error) {
+    say(fmt::format("error: {}", error.what()));
+    return kBadInput;
+  } catch (const std::exception& error) {
+    say(fmt::format("error: {}", error.what()));
+    return kRowFailed;
+  }
+}
+
+}  // namespace nibblebench::benchmarks

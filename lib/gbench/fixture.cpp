@@ -1,0 +1,128 @@
+#include "nibblebench/gbench/fixture.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <new>
+#include <vector>
+
+#include "nibblebench/core/errors.hpp"
+#include "nibblebench/gbench/interrupt.hpp"
+
+namespace nibblebench::gbench {
+namespace {
+
+/// Some faults, such as an illegal address, break every later call on a GPU.
+bool still_answers(Device& device) {
+  try {
+    device.synchronize();
+    return true;
+  } catch (const DeviceError&) {
+    return false;
+  }
+}
+
+benchmark::Counter rate_of(double per_launch) {
+  return {per_launch, benchmark::Counter::kIsIterationInvariantRate, benchmark::Counter::kIs1000};
+}
+
+std::string label_of(const Row& row, const Workload& workload, const Findings& findings) {
+  std::vector<std::string> parts{workload.label, row.note};
+  if (findings.capped) parts.emplace_back("rotation capped");
+  if (findings.telemetry.throttled) parts.emplace_back("throttled");
+  if (findings.beats_ceilings) parts.emplace_back("faster than the measured ceilings");
+  std::erase(parts, "");
+  return fmt::to_string(fmt::join(parts, "; "));
+}
+
+}  // namespace
+
+bool Bench::stopping() const { return interrupting_signal() != 0 || !lost_device_at.empty(); }
+
+RowFixture::RowFixture(Bench& bench, const Row& row)
+    : bench_(&bench), row_(&row), name_(name_of(row, bench.device->info(), bench.method)), result_{.row = &row} {}
+
+void RowFixture::enlist() {
+  benchmark::RegisterBenchmark(name_, [this](benchmark::State& state) { Run(state); })->UseManualTime();
+}
+
+// An exception that reached the library would leave the results file unfinished.
+template <class Action>
+void RowFixture::attempt(const Action& action) {
+  if (!running()) return;
+  try {
+    action();
+    return;
+  } catch (const std::bad_alloc&) {
+    error_ = "out of host memory";
+  } catch (const std::exception& exception) {
+    error_ = exception.what();
+  }
+  if (!still_answers(*bench_->device)) bench_->lost_device_at = full_name();
+}
+
+void RowFixture::SetUp(benchmark::State& /*state*/) {
+  if (bench_->prepared_row == row_) return;
+  attempt([&] {
+    bench_->prepared_row = nullptr;
+    bench_->experiment.reset();  // first, so that two rows never hold memory at once
+    const Workload workload = row_->load_inputs(*bench_->device)(row_->config);
+    Experiment& experiment =
+        bench_->experiment.emplace(*bench_->device, workload, bench_->method, [&](const Workload&, Views views) {
+          if (bench_->setup->observer) bench_->setup->observer(full_name(), workload, views);
+        });
+    bench_->prepared_row = row_;
+    if (round_launches_ == 0) round_launches_ = experiment.timer().launches_for(bench_->round_seconds);
+    result_.work = workload.work;
+    result_.counters = workload.counters;
+  });
+}
+
+// A row that has failed still finishes the loop, empty, so that it reports as many iterations as its other repetitions.
+void RowFixture::BenchmarkCase(benchmark::State& state) {
+  std::int64_t left = state.max_iterations;
+  const auto next_round = [&] {
+    const std::int64_t whole = round_launches_ > 0 ? round_launches_ : left;
+    return std::max<std::int64_t>(bench_->fixed_count ? std::min(whole, left) : whole, 1);
+  };
+  std::vector<Batch> batches;
+  for (std::int64_t launches = next_round(); state.KeepRunningBatch(launches); launches = next_round()) {
+    left -= launches;
+    attempt([&] {
+      for (const Batch& batch : bench_->experiment->timer().run(launches)) {
+        state.SetIterationTime(batch.seconds);
+        batches.push_back(batch);
+      }
+    });
+  }
+  bool reported = false;
+  attempt([&] {
+    report(state, bench_->experiment->conclude(batches, bench_->setup->ceilings));
+    reported = true;
+  });
+  if (error_) {
+    state.SkipWithError(*error_);
+  } else if (!reported) {
+    state.SkipWithMessage("the run was stopped");
+  }
+}
+
+void RowFixture::report(benchmark::State& state, const Findings& findings) const {
+  const Workload& workload = bench_->experiment->workload();
+  benchmark::UserCounters& counters = state.counters;
+  counters.insert(workload.counters.begin(), workload.counters.end());
+  counters["bytes_per_second"] = rate_of(workload.work.bytes);
+  if (workload.work.flops > 0) counters["flops_per_second"] = rate_of(workload.work.flops);
+  counters["roofline"] = findings.roofline;
+  counters["error"] = findings.error;
+  if (findings.noise) counters["noise"] = *findings.noise;
+  if (row_->layer_count > 0) counters["layer_count"] = static_cast<double>(row_->layer_count);
+  if (findings.telemetry.clock_mhz > 0) {
+    counters["sm_clock_mhz"] = findings.telemetry.clock_mhz;
+    counters["throttled"] = findings.telemetry.throttled ? 1 : 0;
+  }
+  state.SetLabel(label_of(*row_, workload, findings));
+}
+
+}  // namespace nibblebench::gbench

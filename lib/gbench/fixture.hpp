@@ -1,0 +1,67 @@
+// Internal to this library.
+#pragma once
+
+#include <benchmark/benchmark.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "nibblebench/gbench/runner.hpp"
+#include "nibblebench/harness/experiment.hpp"
+
+namespace nibblebench::gbench {
+
+/// What the fixtures of one run share.
+struct Bench {
+  Device* device = nullptr;
+  Method method;
+  const Setup* setup = nullptr;
+  double round_seconds = 0;  ///< How much is timed before the library decides whether it has enough.
+  bool fixed_count = false;
+
+  /// The library sets a fixture up again for each trial and repetition, so the latest row stays prepared.
+  std::optional<Experiment> experiment;
+  const Row* prepared_row = nullptr;
+
+  std::string lost_device_at;  ///< The row after which the device no longer answered.
+
+  [[nodiscard]] bool stopping() const;
+};
+
+/// A fixture whose parameter is one row.
+class RowFixture final : public benchmark::Fixture {
+ public:
+  RowFixture(Bench& bench, const Row& row);
+
+  /// With the suffix that the library adds.
+  [[nodiscard]] std::string full_name() const { return name_ + std::string(kNameSuffix); }
+
+  /// Once set, it stays: the library crashes when a repetition passes after the first has failed.
+  [[nodiscard]] const std::optional<std::string>& error() const { return error_; }
+
+  /// Complete but for the time, which only the library's report has.
+  [[nodiscard]] const Result& result() const { return result_; }
+
+  void enlist();
+
+  using Fixture::SetUp;
+  void SetUp(benchmark::State& state) override;
+
+ private:
+  void BenchmarkCase(benchmark::State& state) override;
+
+  [[nodiscard]] bool running() const { return !error_ && !bench_->stopping(); }
+  template <class Action>
+  void attempt(const Action& action);
+  void report(benchmark::State& state, const Findings& findings) const;
+
+  Bench* bench_;
+  const Row* row_;
+  std::string name_;
+  std::int64_t round_launches_ = 0;  // never changes once set: repetitions of different lengths corrupt the aggregates
+  std::optional<std::string> error_;
+  Result result_;
+};
+
+}  // namespace nibblebench::gbench

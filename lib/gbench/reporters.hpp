@@ -1,0 +1,80 @@
+// Wrappers around Google Benchmark's own reporters. Internal to this library.
+#pragma once
+
+#include <benchmark/benchmark.h>
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "nibblebench/gbench/fixture.hpp"
+#include "nibblebench/gbench/progress.hpp"
+
+namespace nibblebench::gbench {
+
+/// By full name.
+using Fixtures = std::map<std::string, RowFixture>;
+
+/// Passes on only what can be trusted: a failed row as one error with no time, an interrupted row not at all, and no
+/// counter that is not finite, which JSON cannot hold.
+class ScreeningReporter : public benchmark::BenchmarkReporter {
+ public:
+  bool ReportContext(const Context& context) override;
+  void ReportRuns(const std::vector<Run>& runs) override;
+  void Finalize() override;
+
+ protected:
+  ScreeningReporter(const Fixtures& fixtures, BenchmarkReporter& inner, const std::string& format);
+
+ private:
+  std::vector<Run> screen(std::vector<Run> runs);
+
+  const Fixtures* fixtures_;
+  BenchmarkReporter* inner_;
+  bool waits_for_all_rows_;  // CSV, whose columns are those of the first rows that it is given
+  std::vector<Run> waiting_;
+  std::set<std::string> failures_reported_;
+};
+
+/// Prints the rows above the progress bar, and notes their times.
+class DisplayReporter final : public ScreeningReporter {
+ public:
+  DisplayReporter(const Fixtures& fixtures, const std::string& format);
+
+  bool ReportContext(const Context& context) override;
+  void ReportRuns(const std::vector<Run>& runs) override;
+  void Finalize() override;
+
+  /// Of one launch, by full name; with repetitions, their median.
+  [[nodiscard]] const std::map<std::string, double>& seconds() const { return seconds_; }
+
+ private:
+  Progress progress_;
+  std::set<std::string> done_;
+  std::map<std::string, double> seconds_;
+};
+
+/// Writes the results file. As JSON it is complete after every row, so that even a killed run leaves a valid one.
+class FileReporter final : public ScreeningReporter {
+ public:
+  FileReporter(const Fixtures& fixtures, const std::string& format);
+
+  bool ReportContext(const Context& context) override;
+  void ReportRuns(const std::vector<Run>& runs) override;
+  void Finalize() override;
+
+  [[nodiscard]] bool wrote_all() const { return wrote_all_; }
+
+ private:
+  FileReporter(const Fixtures& fixtures, const std::string& format, std::unique_ptr<BenchmarkReporter> writer);
+
+  void close_for_now();
+
+  std::unique_ptr<BenchmarkReporter> writer_;
+  bool is_json_;
+  bool wrote_all_ = false;
+};
+
+}  // namespace nibblebench::gbench

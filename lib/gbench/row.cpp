@@ -1,0 +1,18 @@
+#include "nibblebench/gbench/row.hpp"
+
+#include <fmt/format.h>
+
+#include <cstddef>
+
+namespace nibblebench::gbench {
+
+std::string name_of(const Row& row, const DeviceInfo& info, const Method& method) {
+  Params pairs = row.params;
+  if (info.portable) pairs.add("path", "portable");
+  if (method.launch != Launch::graph) pairs.add("launch", kLaunchNames.at(static_cast<std::size_t>(method.launch)));
+  if (method.load != Load::burst) pairs.add("load", kLoadNames.at(static_cast<std::size_t>(method.load)));
+  pairs.add("cache", kCacheNames.at(static_cast<std::size_t>(method.cache)));
+  return fmt::format("{}/{}/{}/{}", row.family, nibblebench::name_of(info.kind), row.variant, pairs.text());
+}
+
+}  // namespace nibblebench::gbench

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "nibblebench/core/params.hpp"
+#include "nibblebench/device/variant.hpp"
+#include "nibblebench/device/workload.hpp"
+#include "nibblebench/harness/method.hpp"
+
+namespace nibblebench::gbench {
+
+/// Prepares one variant, with any config, on inputs that are already on the device.
+using WorkloadMaker = std::function<Workload(const Config&)>;
+
+/// One variant on one problem. A row holds no device memory until it runs.
+struct Row {
+  std::string family;
+  std::string variant;
+  Params params;   ///< The pairs of its name, less those of the method.
+  Params problem;  ///< The family's own among them, which stored configs are keyed by.
+
+  std::string race;              ///< The same for a baseline and its contenders, so that a shard keeps them together.
+  std::int64_t layer_count = 0;  ///< How often the shape occurs in its model; 0 without a model.
+  Refusal refusal;               ///< Set when the variant cannot run the problem.
+
+  std::function<WorkloadMaker(Device&)> load_inputs;
+  std::function<std::vector<Config>(const DeviceInfo&)> legal_configs;
+  Config config;     ///< The one to run.
+  std::string note;  ///< Follows the config in the label.
+};
+
+/// Google Benchmark adds this to the name of every row.
+constexpr std::string_view kNameSuffix = "/manual_time";
+
+/// Such as "dense/cuda/cublas/m:16/k:4096/n:4096/dtype:f16/cache:cold".
+std::string name_of(const Row& row, const DeviceInfo& info, const Method& method);
+
+/// A row that ran and was right.
+struct Result {
+  const Row* row = nullptr;
+  double seconds = 0;  ///< Of one launch; with repetitions, their median.
+  Work work;
+  std::map<std::string, double> counters;  ///< The family's own.
+};
+
+}  // namespace nibblebench::gbench

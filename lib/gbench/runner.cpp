@@ -1,0 +1,141 @@
+#include "nibblebench/gbench/runner.hpp"
+
+#include <benchmark/benchmark.h>
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+#include <system_error>
+#include <utility>
+
+#include "nibblebench/core/errors.hpp"
+#include "nibblebench/gbench/interrupt.hpp"
+#include "nibblebench/gbench/reporters.hpp"
+
+namespace nibblebench::gbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kResultsFormat = 1;
+
+// The library's half second per row would make a sweep take an hour, and a GPU repeats itself within a few batches.
+double default_min_seconds(const DeviceInfo& info, const Method& method) {
+  if (method.load == Load::sustained) return 0.3;
+  return info.kind == DeviceKind::cuda ? 5e-3 : 0.15;
+}
+
+// A little more than the library asks for, so that its first trial is also its last.
+double round_seconds(double min_seconds) {
+  constexpr double kLongestWaitForCtrlC = 0.5;
+  return std::min(1.4 * min_seconds, kLongestWaitForCtrlC);
+}
+
+fs::path timestamped_file(const std::string& format) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  // The process number tells apart shards that start in the same second.
+  return fs::absolute("results") /
+         fmt::format("{:%Y%m%d-%H%M%S}-{}.{}", local, getpid(), format == "console" ? "txt" : format);
+}
+
+void add_context(Device& device, const Setup& setup) {
+  std::map<std::string, std::string> context = setup.context;
+  context["nibblebench_format"] = fmt::to_string(kResultsFormat);
+  context["device_name"] = device.info().name;
+  context["threads"] = fmt::to_string(device.stream().threads);
+  for (const auto& [name, version] : device.versions()) context[name + "_version"] = version;
+  const auto add_ceiling = [&](std::string_view name, double rate) {
+    context[fmt::format("ceiling_{}_per_second", name)] = fmt::format("{:.4g}", rate);
+  };
+  add_ceiling("bytes", setup.ceilings.bytes_per_second);
+  add_ceiling("read_bytes", setup.ceilings.read_bytes_per_second);
+  for (const auto& [dtype, rate] : setup.ceilings.flops_per_second) {
+    add_ceiling(fmt::format("{}_flops", nibblebench::name_of(dtype)), rate);
+  }
+  for (const auto& [key, value] : context) benchmark::AddCustomContext(key, value);
+}
+
+}  // namespace
+
+Runner::Runner(std::string program, Flags flags, Device& device, const Method& method)
+    : program_(std::move(program)),
+      flags_(std::move(flags)),
+      default_results_file_(flags_.out.empty()),
+      device_(&device),
+      method_(method) {
+  std::vector<std::string> arguments = flags_.arguments;
+  if (default_results_file_) {
+    flags_.out = timestamped_file(flags_.out_format);
+    arguments.push_back("--benchmark_out=" + flags_.out.string());
+  }
+  flags_.min_seconds = flags_.min_seconds.value_or(default_min_seconds(device.info(), method));
+  if (!flags_.fixed_count) arguments.push_back(fmt::format("--benchmark_min_time={}s", *flags_.min_seconds));
+
+  std::vector<char*> pointers{program_.data()};
+  for (std::string& argument : arguments) pointers.push_back(argument.data());
+  int count = static_cast<int>(pointers.size());
+  pointers.push_back(nullptr);
+  benchmark::Initialize(&count, pointers.data());
+  if (count > 1) reject_flag(pointers[1]);
+}
+
+void Runner::check_results_file() const {
+  const fs::path& file = results_file();
+  const fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
+  std::error_code failure;
+  std::error_code absent;
+  if (default_results_file_) fs::create_directories(folder, failure);
+  if (fs::is_directory(file, absent)) failure = std::make_error_code(std::errc::is_a_directory);
+  // "." makes a folder that is really a file fail too.
+  const fs::path target = fs::exists(file, absent) ? file : folder / ".";
+  if (!failure && access(target.c_str(), W_OK) != 0) failure.assign(errno, std::generic_category());
+  if (failure) throw InputError(fmt::format("cannot write the results to '{}': {}", file.string(), failure.message()));
+}
+
+Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
+  Bench bench{.device = device_,
+              .method = method_,
+              .setup = &setup,
+              .round_seconds = round_seconds(flags_.min_seconds.value_or(0)),
+              .fixed_count = flags_.fixed_count};
+  Fixtures fixtures;
+  std::vector<const RowFixture*> in_order;
+  for (const Row& row : rows) {
+    const std::string name = name_of(row, device_->info(), method_).append(kNameSuffix);
+    const auto [entry, is_new] = fixtures.try_emplace(name, bench, row);
+    if (!is_new) throw InputError(fmt::format("two rows are named {}", name));
+    entry->second.enlist();
+    in_order.push_back(&entry->second);
+  }
+  add_context(*device_, setup);
+  DisplayReporter display(fixtures, flags_.format);
+  FileReporter file(fixtures, flags_.out_format);
+  catch_interrupts();
+  benchmark::RunSpecifiedBenchmarks(&display, &file, "all");
+  benchmark::ClearRegisteredBenchmarks();
+  benchmark::Shutdown();
+
+  Outcome outcome{.signal = interrupting_signal()};
+  for (const RowFixture* fixture : in_order) {
+    const auto seconds = display.seconds().find(fixture->full_name());
+    if (const std::optional<std::string>& error = fixture->error()) {
+      outcome.errors.push_back(fmt::format("{}: {}", fixture->full_name(), *error));
+    } else if (seconds != display.seconds().end()) {
+      outcome.results.emplace_back(fixture->result()).seconds = seconds->second;
+    }
+  }
+  if (!bench.lost_device_at.empty()) {
+    outcome.errors.push_back(
+        fmt::format("the device stopped answering at {}, so no later row ran", bench.lost_device_at));
+  }
+  if (!file.wrote_all())
+    outcome.errors.push_back(fmt::format("could not write all results to '{}'", results_file().string()));
+  return outcome;
+}
+
+}  // namespace nibblebench::gbench

@@ -1,0 +1,55 @@
+// Runs rows as Google Benchmark fixtures.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nibblebench/gbench/flags.hpp"
+#include "nibblebench/gbench/row.hpp"
+#include "nibblebench/harness/ceilings.hpp"
+
+namespace nibblebench::gbench {
+
+/// What a run needs besides its rows.
+struct Setup {
+  Ceilings ceilings;
+  std::map<std::string, std::string> context;  ///< Added to what the device and the ceilings give.
+
+  /// Sees a row's operands right after its checked launch. What it throws fails the row.
+  std::function<void(const std::string& row_name, const Workload&, Views)> observer;
+};
+
+struct Outcome {
+  std::vector<Result> results;
+  std::vector<std::string> errors;  ///< One for each failed row, and one for whatever else went wrong.
+  int signal = 0;                   ///< The one that cut the run short, if any.
+};
+
+/// Google Benchmark's state is global, so a process has one Runner and runs it once.
+class Runner {
+ public:
+  /// Hands the flags to Google Benchmark. Throws InputError for one that it does not know.
+  Runner(std::string program, Flags flags, Device& device, const Method& method);
+
+  /// The one named by --benchmark_out, or a new one under results/.
+  [[nodiscard]] const std::filesystem::path& results_file() const { return flags_.out; }
+
+  /// Throws InputError unless the results file can be written. Leaves an existing one as it is.
+  void check_results_file() const;
+
+  /// The results refer to `rows`.
+  Outcome run(std::span<const Row> rows, const Setup& setup);
+
+ private:
+  std::string program_;  // the library keeps a pointer to it
+  Flags flags_;
+  bool default_results_file_;
+  Device* device_;
+  Method method_;
+};
+
+}  // namespace nibblebench::gbench

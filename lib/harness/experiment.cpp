@@ -1,0 +1,74 @@
+#include "nibblebench/harness/experiment.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+namespace nibblebench {
+namespace {
+
+constexpr double kHighestRoofline = 1.15;
+
+void require_passed(const Check& check, std::string_view what) {
+  if (check.passed()) return;
+  if (!std::isfinite(check.error)) throw Disqualified(fmt::format("{}: {}", what, check.worst));
+  throw Disqualified(fmt::format("{}, by {:.3g} times the tolerance: {}", what, check.error, check.worst));
+}
+
+double mean_seconds(std::span<const Batch> batches) {
+  Batch total;
+  for (const Batch& batch : batches) {
+    total.launches += batch.launches;
+    total.seconds += batch.seconds;
+  }
+  return total.seconds / static_cast<double>(total.launches);
+}
+
+Telemetry worst_telemetry(std::span<const Batch> batches) {
+  Telemetry worst = batches.front().telemetry;
+  for (const Batch& batch : batches) {
+    worst.clock_mhz = std::min(worst.clock_mhz, batch.telemetry.clock_mhz);
+    worst.throttled = worst.throttled || batch.telemetry.throttled;
+  }
+  return worst;
+}
+
+}  // namespace
+
+Experiment::Experiment(Device& device, const Workload& workload, const Method& method, const Observer& observer)
+    : method_(method),
+      size_(rotation_size(device.info(), workload, method)),
+      rotation_(device, workload, size_.copies),
+      verifier_(rotation_),
+      timer_(timer_if_right(observer)) {}
+
+Timer Experiment::timer_if_right(const Observer& observer) {
+  if (observer) observer(workload(), rotation_[0]);
+  require_passed(verifier_.first_check(), "wrong result");
+  return {rotation_, method_};
+}
+
+Findings Experiment::conclude(std::span<const Batch> batches, const Ceilings& ceilings) {
+  const Check recheck = verifier_.recheck(timer_.last_copy());
+  require_passed(recheck, "wrong result after timing");
+
+  const double seconds = mean_seconds(batches);
+  const double least = ceilings.least_seconds(workload());
+  const bool bound_by_ceilings = method_.cache == Cache::cold && method_.launch != Launch::overlap && !size_.capped;
+  const bool beats_ceilings = bound_by_ceilings && least > kHighestRoofline * seconds;
+  if (beats_ceilings && rotation_.device().info().kind == DeviceKind::cuda) {
+    throw Disqualified(
+        fmt::format("impossible time: {:.3g} us, where the device's ceilings allow no less than {:.3g} us",
+                    seconds * 1e6, least * 1e6));
+  }
+  return {.error = std::max(verifier_.first_check().error, recheck.error),
+          .roofline = least / seconds,
+          .noise = noise_of(batches),
+          .telemetry = worst_telemetry(batches),
+          .capped = size_.capped,
+          .beats_ceilings = beats_ceilings};
+}
+
+}  // namespace nibblebench

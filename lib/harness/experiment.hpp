@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <stdexcept>
+
+#include "nibblebench/harness/ceilings.hpp"
+#include "nibblebench/harness/timer.hpp"
+#include "nibblebench/harness/verify.hpp"
+
+namespace nibblebench {
+
+/// A kernel's results are wrong, or its time is impossible.
+class Disqualified : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// What is known about some timed batches, besides their time.
+struct Findings {
+  double error = 0;     ///< The larger of the checks before and after timing.
+  double roofline = 0;  ///< The least possible time over the measured one.
+  std::optional<double> noise;
+  Telemetry telemetry;          ///< The lowest clock, and any throttling.
+  bool capped = false;          ///< See RotationSize.
+  bool beats_ceilings = false;  ///< On a CPU, whose ceilings drift when the machine is shared.
+};
+
+/// The whole method for one workload: check, time, check again.
+class Experiment {
+ public:
+  /// Sees the operands right after the checked launch.
+  using Observer = std::function<void(const Workload&, Views)>;
+
+  /// Throws Disqualified if the first launch is wrong.
+  Experiment(Device& device, const Workload& workload, const Method& method, const Observer& observer = {});
+  Experiment(const Experiment&) = delete;
+  Experiment& operator=(const Experiment&) = delete;
+  ~Experiment() = default;
+
+  [[nodiscard]] const Workload& workload() const { return rotation_.workload(); }
+  Timer& timer() { return timer_; }
+
+  /// Judges the batches that the timer has just run. Throws Disqualified.
+  Findings conclude(std::span<const Batch> batches, const Ceilings& ceilings);
+
+ private:
+  Timer timer_if_right(const Observer& observer);
+
+  Method method_;
+  RotationSize size_;
+  Rotation rotation_;
+  Verifier verifier_;
+  Timer timer_;
+};
+
+}  // namespace nibblebench
