@@ -11,6 +11,8 @@ struct ExpertDefaults {
   std::int64_t count = 0;
   std::int64_t width = 0;  ///< By default that of the MLP.
   std::int64_t shared_width = 0;
+  std::int64_t shared_count = 0;  ///< Of shared experts as wide as the others.
+  std::int64_t dense_width = 0;   ///< Of the blocks without experts, where it is not that of the MLP.
 };
 
 struct Architecture {
@@ -31,6 +33,7 @@ constexpr bool kPlain = false;
 
 constexpr auto kArchitectures = std::to_array<Architecture>({
     {"llama", kGated, 4096, 11008, 32, 32},
+    {"llama4_text", kGated, 5120, 8192, 48, 40, 8, 128, {16, 0, 0, 1, 16384}},
     {"mistral", kGated, 4096, 14336, 32, 32, 8},
     {"ministral", kGated, 4096, 14336, 32, 32, 8},
     {"ministral3", kGated, 4096, 14336, 34, 32, 8, 128},
@@ -70,6 +73,7 @@ struct VisionTower {
 constexpr auto kVisionTowers = std::to_array<VisionTower>({
     {"clip_vision_model", 768, 32, 224},
     {"siglip_vision_model", 768, 16, 224},
+    {"llama4_vision_model", 768, 14, 448},
     {"pixtral", 1024, 16, 1024},
     {"qwen2_vl_vision", 1280, 14, 0, 2},
     {"qwen2_5_vl_vision", 3584, 14, 0, 2},
@@ -88,6 +92,7 @@ constexpr auto kComposites = std::to_array<Composite>({
     {"llava", "llama", "clip_vision_model"},
     {"llava_next", "llama", "clip_vision_model"},
     {"llava_onevision", "qwen2", "siglip_vision_model"},
+    {"llama4", "llama4_text", "llama4_vision_model"},
     {"gemma3", "gemma3_text", "siglip_vision_model"},
     {"paligemma", "gemma", "siglip_vision_model", true},
     {"mistral3", "mistral", "pixtral", true},

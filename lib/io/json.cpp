@@ -35,12 +35,16 @@ std::size_t non_finite_length(std::string_view text) {
 std::string screened(std::string_view text, const std::filesystem::path& file, std::string_view part) {
   std::string result;
   std::size_t copied = 0;
+  std::size_t last_quote = 0;
   std::int64_t values = 1;
   std::int64_t depth = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == '"') {
       at = end_of_string(text, at);
+      last_quote = at;
+    } else if (at - last_quote > kMaxJsonGap) {
+      reject(file, fmt::format("{} has more bytes between two strings than the limit of {}", part, kMaxJsonGap));
     } else if (c == ']' || c == '}') {
       --depth;
     } else if (c == '[' || c == '{' || c == ',') {

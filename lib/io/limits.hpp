@@ -8,8 +8,10 @@ namespace nibblebench::io {
 /// A config, a shard index, a safetensors header, or all the headers of one checkpoint: some 400,000 tensors.
 constexpr std::int64_t kMaxJsonBytes = 64 << 20;
 /// A tensor takes 8 values in a header and one in an index.
-constexpr std::int64_t kMaxJsonValues = 2'000'000;
+constexpr std::int64_t kMaxJsonValues = 1'000'000;
 constexpr int kMaxJsonDepth = 64;
+/// Bytes from one string to the next. After a syntax error the parser quotes them all, at up to eight times the size.
+constexpr std::int64_t kMaxJsonGap = 4 << 20;
 
 constexpr int kMaxTensorRank = 16;
 

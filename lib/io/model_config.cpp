@@ -40,6 +40,13 @@ class TextModel {
     return type_.empty() ? "there is no model_type" : fmt::format("model_type {} is unknown", in_quotes(type_));
   }
 
+  /// Of an unknown architecture only the activation tells: gates come with SiLU and the like.
+  [[nodiscard]] bool gated() const {
+    if (known()) return defaults_.gated;
+    const std::string activation = keys_.word("hidden_act").value_or("");
+    return !activation.starts_with("relu") && activation != "gelu" && activation != "gelu_new";
+  }
+
   [[nodiscard]] std::vector<LinearLayer> layers() const {
     std::vector<LinearLayer> layers;
     if (keys_.has("kv_lora_rank")) {
@@ -48,7 +55,7 @@ class TextModel {
       add_attention(layers, hidden(), attention(), blocks());
     }
     const std::int64_t sparse = experts() > 0 ? blocks_with_experts() : 0;
-    if (sparse < blocks()) add_mlp(layers, hidden(), {width(), defaults_.gated}, blocks() - sparse);
+    if (sparse < blocks()) add_mlp(layers, hidden(), {dense_width(), gated()}, blocks() - sparse);
     if (sparse > 0) add_experts(layers, sparse);
     return layers;
   }
@@ -80,6 +87,11 @@ class TextModel {
   [[nodiscard]] std::int64_t width() const {
     return size({"intermediate_size", "n_inner", "ffn_hidden_size", "ffn_dim"}, defaults_.width,
                 known() ? 4 * hidden() : 0);
+  }
+
+  [[nodiscard]] std::int64_t dense_width() const {
+    return defaults_.experts.dense_width == 0 ? width()
+                                              : size({"intermediate_size_mlp"}, defaults_.experts.dense_width);
   }
 
   [[nodiscard]] std::int64_t blocks() const {
@@ -125,7 +137,8 @@ class TextModel {
 
   [[nodiscard]] std::int64_t blocks_with_experts() const {
     const std::int64_t first = keys_.integer("first_k_dense_replace", 0).value_or(0);
-    const std::int64_t step = keys_.integer("decoder_sparse_step").value_or(1);
+    const std::int64_t step =
+        keys_.integer(keys_.spelling({"decoder_sparse_step", "interleave_moe_layer_step"})).value_or(1);
     const std::vector<std::int64_t> listed = keys_.integers("mlp_only_layers", 0);
     const std::set<std::int64_t> dense(listed.begin(), listed.end());
     std::int64_t count = 0;
@@ -139,13 +152,14 @@ class TextModel {
     const bool has_own_width = keys_.has("moe_intermediate_size") || defaults_.experts.width != 0;
     const std::int64_t expert_width =
         has_own_width ? size({"moe_intermediate_size"}, defaults_.experts.width) : width();
-    add_mlp(layers, hidden(), {expert_width}, block_count * experts(), "expert");
+    add_mlp(layers, hidden(), {expert_width, gated()}, block_count * experts(), "expert");
 
     // Shared experts see every token, so they run as one MLP.
-    const std::int64_t pooled = keys_.integer("n_shared_experts", 0).value_or(0) * expert_width;
+    const std::int64_t pooled =
+        keys_.integer("n_shared_experts", 0).value_or(defaults_.experts.shared_count) * expert_width;
     const std::int64_t shared = keys_.integer("shared_expert_intermediate_size", 0)
                                     .value_or(pooled > 0 ? pooled : defaults_.experts.shared_width);
-    if (shared > 0) add_mlp(layers, hidden(), {shared}, block_count, "shared expert");
+    if (shared > 0) add_mlp(layers, hidden(), {shared, gated()}, block_count, "shared expert");
   }
 
   ConfigSection keys_;
@@ -166,7 +180,8 @@ std::vector<LinearLayer> linear_layers(const ConfigSection& config, Notes& notes
   const TextModel model(config);
   std::vector<LinearLayer> layers = model.layers();
   if (!model.known()) {
-    notes.push_back(model.unknown_type() + ", so every block is taken to have attention and gated MLPs, as in Llama");
+    notes.push_back(fmt::format("{}, so every block is taken to have attention and an MLP {} a gate",
+                                model.unknown_type(), model.gated() ? "with" : "without"));
   }
   return layers;
 }

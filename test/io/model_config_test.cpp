@@ -66,6 +66,8 @@ TEST_CASE("Experts count once each, and equal shapes are merged", "[io]") {
   CHECK(shapes_of(R"({"model_type": "qwen3_moe", "num_hidden_layers": 6, "decoder_sparse_step": 2, "head_dim": 128,
       "mlp_only_layers": [3], "num_experts": 10})") ==
         "2048x5120*6 4096x2048*6 2048x12288*4 6144x2048*4 2048x1536*20 768x2048*20");
+  CHECK(shapes_of(R"({"model_type": "llama4", "text_config": {"interleave_moe_layer_step": 2}})") ==
+        "5120x7168*48 5120x5120*48 5120x32768*24 16384x5120*24 5120x16384*408 8192x5120*408");
   CHECK(shapes_of(R"({"model_type": "deepseek_v3", "hidden_size": 7168, "intermediate_size": 18432,
       "moe_intermediate_size": 2048, "num_hidden_layers": 61, "num_attention_heads": 128, "n_routed_experts": 256,
       "n_shared_experts": 1, "first_k_dense_replace": 3, "q_lora_rank": 1536, "kv_lora_rank": 512,
@@ -117,6 +119,8 @@ TEST_CASE("An unknown type needs its sizes, and is noted", "[io]") {
                                     notes);
   CHECK(rank_shapes(layers, 1) == std::vector<LayerShape>{{64, 192, 4}, {64, 64, 2}, {96, 64, 2}});
   CHECK(notes.size() == 1);
+  CHECK(shapes_of(R"({"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_hidden_layers": 2,
+      "hidden_act": "relu2"})") == "64x192*2 64x64*2 64x96*2 96x64*2");
 }
 
 TEST_CASE("A bad size is refused with its key and value", "[io]") {

@@ -116,6 +116,7 @@ TEST_CASE("A header past a limit is refused", "[io]") {
   const TempFolder folder;
   CHECK_REJECTED(SafetensorsFile(folder.write("long", length_field(kMaxJsonBytes + 1))), "past the limit");
   CHECK_REJECTED(open_raw(folder, std::string(100000, '[')), "nests deeper than the limit");
+  CHECK_REJECTED(open_raw(folder, std::string(kMaxJsonGap + 2, '\n')), "more bytes between two strings");
   CHECK_REJECTED(open_raw(folder, "[" + std::string(kMaxJsonValues, ',')), "more values than the limit");
   CHECK_REJECTED(open_raw(folder, "{" + entry("x", "U8", "[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]", "[0,1]") + "}", "a"),
                  "17 axes");
