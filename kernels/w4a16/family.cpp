@@ -123,6 +123,7 @@ Workload make_workload(Device& device, const Variant& variant, const Problem& pr
     if (!inputs.bias.empty()) tensors["bias"] = device.download(inputs.bias);
     return tensors;
   };
+  workload.saved_shapes = {{"bias", {problem.n}}};
   return workload;
 }
 

@@ -51,6 +51,9 @@ struct Workload {
   Work work;
   std::string label;                       ///< The config that runs.
   std::map<std::string, double> counters;  ///< The family's own.
+
+  /// The shapes of the saved tensors that are not matrices.
+  std::map<std::string, std::vector<std::int64_t>> saved_shapes;
 };
 
 }  // namespace nibblebench
