@@ -1,7 +1,8 @@
 # All of the program but main, so that another program can add its own variants or families.
 nibblebench_library(benchmarks
-  SOURCES catalogue.cpp dense.cpp gemm.cpp gemm_summary.cpp options.cpp plan.cpp program.cpp table.cpp w4a16.cpp
-  PUBLIC nibblebench::gbench nibblebench::dense nibblebench::w4a16
+  SOURCES catalogue.cpp dense.cpp gemm.cpp gemm_summary.cpp options.cpp plan.cpp program.cpp
+    row_tuner.cpp table.cpp w4a16.cpp
+  PUBLIC nibblebench::gbench nibblebench::tuning nibblebench::dense nibblebench::w4a16
   PRIVATE CLI11::CLI11 hwy::hwy $<TARGET_NAME_IF_EXISTS:CUDA::cublas>)
 nibblebench_git_commit(nibblebench_benchmarks)
 

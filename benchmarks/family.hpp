@@ -53,7 +53,7 @@ void add_rows(std::vector<Row>& rows, Row row, const std::vector<Variant>& varia
     row.variant = variant.name;
     row.refusal = invalid ? invalid : variant.refusal(info, problem);
     row.legal_configs = [variant, problem](const DeviceInfo& target) { return variant.legal_configs(target, problem); };
-    row.load_inputs = [variant, problem, inputs_on](Device& device) -> gbench::WorkloadMaker {
+    row.load_inputs = [variant, problem, inputs_on](Device& device) -> WorkloadMaker {
       return [&device, variant, problem, inputs = inputs_on(device)](const Config& config) {
         return make_workload(device, variant, problem, inputs, config);
       };

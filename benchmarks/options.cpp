@@ -15,12 +15,14 @@
 #include "nibblebench/core/errors.hpp"
 #include "nibblebench/core/version.hpp"
 #include "nibblebench/git_commit.hpp"
+#include "nibblebench/tuning/store.hpp"
 
 namespace nibblebench::benchmarks {
 namespace {
 
 constexpr std::int64_t kLargestSize = std::numeric_limits<std::int32_t>::max();
 constexpr std::int64_t kMostThreads = 1024;
+constexpr double kLongestBudgetSeconds = 10;
 
 /// Says what a flag's value should have been; add_option adds the flag and the value.
 class BadValue : public InputError {
@@ -106,6 +108,15 @@ Shard parse_shard(const std::string& text) {
   return {parse_integer(parts[0], 0, count - 1, advice), count};
 }
 
+double parse_budget(std::string_view text) {
+  double value = 0;
+  const std::string_view unit(std::from_chars(text.begin(), text.end(), value).ptr, text.end());
+  const double seconds = unit == "ms" ? value / 1000 : value;
+  const bool valid = (unit == "ms" || unit == "s") && seconds > 0 && seconds <= kLongestBudgetSeconds;
+  if (!valid) throw BadValue(fmt::format("give a time of up to {}s, as in 2ms or 0.1s", kLongestBudgetSeconds));
+  return seconds;
+}
+
 using Reader = std::function<void(const std::string&)>;
 
 /// Reads a comma-separated list into an axis.
@@ -161,6 +172,21 @@ void add_method_flags(CLI::App& app, Method& method) {
              [&](const std::string& text) { method.load = parse_choice<Load>(text, kLoadNames); });
 }
 
+void add_tuning_flags(CLI::App& app, TuningOptions& options) {
+  app.add_flag("--tune", options.tune, "First find the fastest config for each problem that has none stored");
+  app.add_flag_callback(
+      "--retune", [&] { options.tune = options.retune = true; }, "As --tune, but replace stored choices too");
+  add_option(app, "--tune-budget", "TIME", "Timed work for each candidate config, as in 2ms",
+             [&](const std::string& text) { options.budget_seconds = parse_budget(text); });
+  options.file = tuning::default_file();
+  add_option(app, "--tuning-file", "PATH|none", "Where choices are kept; by default in the user's cache folder",
+             [&](const std::string& text) {
+               if (text.empty()) throw BadValue("give a path, or none");
+               options.file_was_named = text != "none";
+               options.file = options.file_was_named ? std::optional(text) : std::nullopt;
+             });
+}
+
 [[noreturn]] void reject_unknown(const CLI::App& app, const std::string& argument) {
   std::vector<std::string> flags;
   for (const CLI::Option* option : app.get_options()) flags.push_back(option->get_name());
@@ -187,6 +213,7 @@ Options parse_options(std::span<const std::string> arguments) {
   add_device_flags(app, options.device);
   add_selection_flags(app, options.selection);
   add_method_flags(app, options.method);
+  add_tuning_flags(app, options.tuning);
   add_option(app, "--shard", "I/N", "The I-th (from 0) of N parts of the selected rows",
              [&](const std::string& text) { options.shard = parse_shard(text); });
 

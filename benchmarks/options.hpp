@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -25,12 +26,21 @@ struct Shard {
   std::int64_t count = 1;
 };
 
+struct TuningOptions {
+  bool tune = false;
+  bool retune = false;                        ///< Problems that have a stored choice, too.
+  std::optional<double> budget_seconds;       ///< For each candidate; nothing leaves it to the device.
+  std::optional<std::filesystem::path> file;  ///< Nothing keeps the choices for this run only.
+  bool file_was_named = false;
+};
+
 struct Options {
   std::string reply;  ///< The text for --help or --version; when there is one, nothing runs.
   DeviceChoice device;
   Selection selection;
   Method method;
   Shard shard;
+  TuningOptions tuning;
   gbench::Flags library;
 };
 

@@ -13,6 +13,7 @@
 #endif
 
 #include "nibblebench/benchmarks/plan.hpp"
+#include "nibblebench/benchmarks/row_tuner.hpp"
 #include "nibblebench/core/version.hpp"
 #include "nibblebench/dense/family.hpp"
 #include "nibblebench/gbench/runner.hpp"
@@ -46,6 +47,7 @@ std::unique_ptr<Device> open_device(const DeviceChoice& choice) {
 }
 
 void warn_of_idle_flags(const Options& options, const DeviceInfo& info) {
+  if (options.tuning.budget_seconds && !options.tuning.tune) say("warning: --tune-budget has no effect without --tune");
   if (info.kind == DeviceKind::cuda) {
     if (options.device.threads > 0) say("warning: --threads has no effect on a GPU");
     return;
@@ -108,7 +110,7 @@ int run(const std::string& program, const Options& options, const std::vector<Fa
   const std::unique_ptr<Device> device = open_device(options.device);
   const DeviceInfo& info = device->info();
   gbench::Runner runner(program, options.library, *device, options.method);
-  const Plan plan = make_plan(families, options, info);
+  Plan plan = make_plan(families, options, info);
   warn_of_idle_flags(options, info);
   for (const std::string& line : plan.unsupported) say("unsupported: " + line);
   if (options.library.list_only) {
@@ -116,12 +118,14 @@ int run(const std::string& program, const Options& options, const std::vector<Fa
     return 0;
   }
   runner.check_results_file();
+  RowTuner tuner(options.tuning, info, plan.rows, [](const std::string& message) { say("warning: " + message); });
+  std::ostream& report = options.library.format == "console" ? std::cout : std::cerr;  // JSON and CSV own stdout
 
   warm_up(*device);
+  tuner.search(*device, report);
   const gbench::Setup setup{.ceilings = measure_ceilings(*device, gemm_probes(info)), .context = build_context(info)};
   const gbench::Outcome outcome = runner.run(plan.rows, setup);
 
-  std::ostream& report = options.library.format == "console" ? std::cout : std::cerr;  // JSON and CSV own stdout
   for (const Family& family : families) {
     if (family.summary) report << family.summary(options.selection, info, outcome.results);
   }

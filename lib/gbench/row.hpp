@@ -10,11 +10,9 @@
 #include "nibblebench/device/variant.hpp"
 #include "nibblebench/device/workload.hpp"
 #include "nibblebench/harness/method.hpp"
+#include "nibblebench/harness/tuner.hpp"
 
 namespace nibblebench::gbench {
-
-/// Prepares one variant, with any config, on inputs that are already on the device.
-using WorkloadMaker = std::function<Workload(const Config&)>;
 
 /// One variant on one problem. A row holds no device memory until it runs.
 struct Row {

@@ -1,5 +1,5 @@
 nibblebench_library(harness
-  SOURCES ceilings.cpp experiment.cpp rotation.cpp timer.cpp verify.cpp cpu/probes.cpp
+  SOURCES ceilings.cpp experiment.cpp rotation.cpp timer.cpp tuner.cpp verify.cpp cpu/probes.cpp
   PUBLIC nibblebench::device
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX
   CUDA_SOURCES cuda/probes.cu)

@@ -54,9 +54,9 @@ Store::Store(const DeviceInfo& info, std::optional<std::filesystem::path> file)
   }
 }
 
-std::string Store::find(const Key& key) const {
+std::optional<std::string> Store::find(const Key& key) const {
   const auto entry = configs_.find(key.text());
-  return entry == configs_.end() ? std::string() : entry->second;
+  return entry == configs_.end() ? std::nullopt : std::optional(entry->second);
 }
 
 void Store::set(const Key& key, const std::string& config) { configs_[key.text()] = unsaved_[key.text()] = config; }

@@ -39,8 +39,8 @@ class Store {
 
   [[nodiscard]] bool empty() const { return configs_.empty(); }
 
-  /// Empty when there is no choice, which is also the config that lets a kernel choose by its own rule.
-  [[nodiscard]] std::string find(const Key& key) const;
+  /// Nothing when the problem was not tuned. Pass `value_or("")` to a kernel: with no config it follows its own rule.
+  [[nodiscard]] std::optional<std::string> find(const Key& key) const;
 
   void set(const Key& key, const std::string& config);
 

@@ -60,8 +60,8 @@ TEST_CASE("a choice is saved in format 1 and found by a later run", "[tuning]") 
   const Store later(h100(), file);
   CHECK(later.warning().empty());
   CHECK(later.find(key_for(1)) == "split=4");
-  CHECK(later.find(key_for(2)).empty());
-  CHECK(later.find({"w4a16", "awq", key_for(1).problem}).empty());
+  CHECK_FALSE(later.find(key_for(2)));
+  CHECK_FALSE(later.find({"w4a16", "awq", key_for(1).problem}));
 }
 
 TEST_CASE("each device, partition and path has its own choices", "[tuning]") {

@@ -1,0 +1,134 @@
+#include "nibblebench/benchmarks/row_tuner.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <ostream>
+#include <utility>
+
+#include "nibblebench/benchmarks/table.hpp"
+#include "nibblebench/core/errors.hpp"
+#include "nibblebench/harness/tuner.hpp"
+
+namespace nibblebench::benchmarks {
+namespace {
+
+std::string shown(const Config& config) { return config.empty() ? "(own rule)" : config; }
+
+std::string microseconds(double seconds) { return significant(seconds * 1e6); }
+
+/// The candidates that passed, fastest first.
+std::string table_of(const Tuning& tuning) {
+  std::vector<const Candidate*> passed;
+  for (const Candidate& candidate : tuning.candidates) {
+    if (candidate.failure.empty()) passed.push_back(&candidate);
+  }
+  std::ranges::stable_sort(passed, {}, &Candidate::seconds);
+  Table table({"us", "retimed", "config", ""});
+  for (const Candidate* candidate : passed) {
+    std::string remark = candidate == &tuning.candidates.front() ? "default" : "";
+    if (candidate->config == tuning.choice) remark += remark.empty() ? "chosen" : ", chosen";
+    table.add({microseconds(candidate->seconds),
+               candidate->final_seconds ? microseconds(*candidate->final_seconds) : "-", shown(candidate->config),
+               remark});
+  }
+  return table.text();
+}
+
+}  // namespace
+
+void RowTuner::Task::adopt(const Config& config) {
+  tuned = true;
+  for (gbench::Row* row : rows) {
+    row->config = config;
+    row->note = "tuned";
+  }
+}
+
+RowTuner::RowTuner(const TuningOptions& options, const DeviceInfo& info, std::span<gbench::Row> rows, Warn warn)
+    : options_(options),
+      warn_(std::move(warn)),
+      store_(info, options.file),
+      saving_(options.file && !store_.unreadable()) {
+  collect_tasks(info, rows);
+  if (!store_.warning().empty()) {
+    const bool loses_choices = options.tune && store_.unreadable();
+    warn_(store_.warning() + "; it is ignored" + (loses_choices ? ", and nothing is saved until you remove it" : ""));
+  } else if (options.file_was_named && !options.tune && store_.empty()) {
+    warn_(fmt::format("tuning file {} has no choices for this device; --tune makes them", options.file->string()));
+  }
+  if (!options.retune) {
+    for (Task& task : tasks_) adopt_stored(task);
+  }
+  // Finds out before the search, not after it, that the file cannot be written.
+  if (options.tune && saving_ && options.file_was_named && !std::ranges::all_of(tasks_, &Task::tuned)) store_.save();
+}
+
+void RowTuner::collect_tasks(const DeviceInfo& info, std::span<gbench::Row> rows) {
+  std::map<std::string, std::size_t> places;
+  for (gbench::Row& row : rows) {
+    std::vector<Config> configs = row.legal_configs ? row.legal_configs(info) : std::vector<Config>();
+    if (configs.empty()) continue;
+    tuning::Key key{row.family, row.variant, row.problem};
+    const auto [place, is_new] = places.try_emplace(key.text(), tasks_.size());
+    if (is_new) tasks_.push_back({.key = std::move(key), .configs = std::move(configs)});
+    tasks_[place->second].rows.push_back(&row);
+    row.note = "default";
+  }
+}
+
+void RowTuner::adopt_stored(Task& task) const {
+  const std::optional<Config> config = store_.find(task.key);
+  if (!config) return;
+  if (config->empty() || std::ranges::count(task.configs, *config) > 0) {
+    task.adopt(*config);
+  } else {
+    warn_(fmt::format("the stored config {:?} is not legal for {}; it is ignored", config->substr(0, 200),
+                      task.key.text()));
+  }
+}
+
+void RowTuner::search(Device& device, std::ostream& report) {
+  if (!options_.tune) return;
+  const auto stored = std::ranges::count_if(tasks_, &Task::tuned);
+  for (Task& task : tasks_) {
+    if (task.tuned) continue;
+    try {
+      search_one(device, task, report);
+    } catch (const std::runtime_error& error) {
+      warn_(fmt::format("{} was not tuned: {}", task.key.text(), error.what()));
+      device.synchronize();  // ends the run if the device is lost
+    }
+  }
+  const auto found = std::ranges::count_if(tasks_, &Task::tuned) - stored;
+  report << fmt::format("Problems tuned: {}; already tuned: {}.", found, stored);
+  if (tasks_.empty()) report << " No selected variant has configs.";
+  if (saving_ && found + stored > 0) report << " Choices: " << options_.file->string();
+  report << "\n\n" << std::flush;
+}
+
+void RowTuner::search_one(Device& device, Task& task, std::ostream& report) {
+  const double budget = options_.budget_seconds.value_or(default_tuning_budget(device.info().kind));
+  const Tuning tuning = tune(device, task.configs, task.rows.front()->load_inputs(device), budget);
+  for (const Candidate& candidate : tuning.candidates) {
+    if (candidate.failure.empty()) continue;
+    warn_(fmt::format("{}: dropped {}: {}", task.key.text(), shown(candidate.config), candidate.failure));
+  }
+  if (!tuning.choice) return;
+  report << "Tuning " << task.key.text() << '\n' << table_of(tuning) << '\n' << std::flush;
+  task.adopt(*tuning.choice);
+  store_.set(task.key, *tuning.choice);
+  if (saving_) save();
+}
+
+void RowTuner::save() {
+  try {
+    store_.save();
+  } catch (const InputError& error) {
+    warn_(fmt::format("{}; the choices hold for this run only", error.what()));
+    saving_ = false;
+  }
+}
+
+}  // namespace nibblebench::benchmarks

@@ -1,0 +1,50 @@
+// --tune and --tuning-file: which config each row runs.
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nibblebench/benchmarks/options.hpp"
+#include "nibblebench/gbench/row.hpp"
+#include "nibblebench/tuning/store.hpp"
+
+namespace nibblebench::benchmarks {
+
+class RowTuner {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+
+  /// Gives the rows, which must outlive this object, their stored configs. Throws InputError if there is something to
+  /// tune and the file that the user named cannot be written.
+  RowTuner(const TuningOptions& options, const DeviceInfo& info, std::span<gbench::Row> rows, Warn warn);
+
+  /// With --tune, searches for the configs that are missing, on a warm device. Saves each as soon as it is found.
+  void search(Device& device, std::ostream& report);
+
+ private:
+  /// One variant on one problem, which several rows may share.
+  struct Task {
+    tuning::Key key;
+    std::vector<Config> configs;
+    std::vector<gbench::Row*> rows;
+    bool tuned = false;
+
+    void adopt(const Config& config);
+  };
+
+  void collect_tasks(const DeviceInfo& info, std::span<gbench::Row> rows);
+  void adopt_stored(Task& task) const;
+  void search_one(Device& device, Task& task, std::ostream& report);
+  void save();
+
+  TuningOptions options_;
+  Warn warn_;
+  tuning::Store store_;
+  bool saving_;
+  std::vector<Task> tasks_;
+};
+
+}  // namespace nibblebench::benchmarks
