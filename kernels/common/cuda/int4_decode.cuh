@@ -16,12 +16,9 @@ class Int4Group {
   Int4Group() = default;
 
   /// `parameters` has the scale in its low half and the offset in its high half.
-  __device__ Int4Group(std::uint32_t parameters, bool integer_zero) : scale_(__byte_perm(parameters, 0, 0x1010)) {
-    const std::uint32_t offset = __byte_perm(parameters, 0, 0x3232);
-    const std::uint32_t zero_mask = integer_zero ? ~0U : 0U;
-    zero_ = offset & zero_mask;
-    shift_ = offset & ~zero_mask;
-  }
+  __device__ Int4Group(std::uint32_t parameters, bool integer_zero)
+      : scale_and_shift_(as_pair<T>(parameters & (integer_zero ? 0xffff : ~0U))),
+        zero_(as_pair<T>(parameters & (integer_zero ? ~0U : 0xffff))) {}
 
   /// The weights of nibbles Index and Index + 4, as the low and high half.
   template <int Index>
@@ -34,14 +31,19 @@ class Int4Group {
     constexpr std::uint32_t kAnchor = kIsHalf<T> ? kHalfAnchor : 0x43004300;  // 128
     std::uint32_t anchored = 0;
     asm("lop3.b32 %0,%1,%2,%3,0xea;" : "=r"(anchored) : "r"(word >> kShift), "n"(kMask), "n"(kAnchor));  // a & b | c
-    const Pair<T> centred = __hsub2(as_pair<T>(anchored), __hadd2(as_pair<T>(kAnchor), as_pair<T>(zero_)));
-    return as_bits(__hfma2(centred, as_pair<T>(scale_), as_pair<T>(shift_)));
+    const Pair<T> centred = __hsub2(as_pair<T>(anchored), __hadd2(as_pair<T>(kAnchor), both_high(zero_)));
+    return as_bits(__hfma2(centred, both_low(scale_and_shift_), both_high(scale_and_shift_)));
   }
 
  private:
-  std::uint32_t scale_;
-  std::uint32_t zero_;
-  std::uint32_t shift_;
+  // These cost nothing: an instruction can read either half of a register twice.
+  __device__ static __half2 both_low(__half2 pair) { return __low2half2(pair); }
+  __device__ static __half2 both_high(__half2 pair) { return __high2half2(pair); }
+  __device__ static __nv_bfloat162 both_low(__nv_bfloat162 pair) { return __low2bfloat162(pair); }
+  __device__ static __nv_bfloat162 both_high(__nv_bfloat162 pair) { return __high2bfloat162(pair); }
+
+  Pair<T> scale_and_shift_;
+  Pair<T> zero_;  ///< In the high half.
 };
 
 /// One word as a lane's share of a 16x16 A operand: nibbles i and i + 4 make a[i].

@@ -1,0 +1,35 @@
+#include "nibblebench/w4a16/awq/variant.hpp"
+
+#include "nibblebench/common/for_each.hpp"
+#include "nibblebench/w4a16/awq/kernels.hpp"
+#include "nibblebench/w4a16/awq/layout.hpp"
+#include "nibblebench/w4a16/awq/plan.hpp"
+#include "nibblebench/w4a16/tiled/style.hpp"
+
+namespace nibblebench::w4a16::awq {
+namespace {
+
+Tensor pack_sections(Device& device, const Int4View& weights) {
+  const std::int64_t n = weights.n();
+  const std::int64_t groups = weights.scales.cols;
+  const Sections sections = sections_of(weights.k, n, groups);
+  Tensor packed = device.allocate(DType::u8, 1, sections.end);
+  auto* bytes = packed.row<std::byte>();
+  for_each(device, n, weights.k / 4, PackCodes{weights, {bytes, DType::i16, n / kRowChannels, weights.k}});
+  for_each(device, groups, n,
+           PackGroup{.weights = weights,
+                     .scales = {bytes + sections.scales, DType::f16, groups, n},
+                     .offsets = {bytes + sections.offsets, DType::f16, groups, n},
+                     .fold_zeros = false});
+  return packed;
+}
+
+}  // namespace
+
+Variant variant() {
+  return tiled::Style<Plan>{{"awq", kChannelMultiple}, legal_plans,   choose_plan, config_of,
+                            workspace_bytes,           pack_sections, enqueue}
+      .variant();
+}
+
+}  // namespace nibblebench::w4a16::awq

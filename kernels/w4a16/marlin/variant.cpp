@@ -1,0 +1,28 @@
+#include "nibblebench/w4a16/marlin/variant.hpp"
+
+#include "nibblebench/common/for_each.hpp"
+#include "nibblebench/w4a16/marlin/kernels.hpp"
+#include "nibblebench/w4a16/marlin/layout.hpp"
+#include "nibblebench/w4a16/marlin/plan.hpp"
+#include "nibblebench/w4a16/tiled/style.hpp"
+
+namespace nibblebench::w4a16::marlin {
+namespace {
+
+Tensor pack_records(Device& device, const Int4View& weights) {
+  const std::int64_t strips = weights.n() / tiled::kStripChannels;
+  const std::int64_t groups = weights.scales.cols;
+  Tensor packed = device.allocate(DType::u8, 1, record_offset(strips, 0, groups));
+  for_each(device, strips, groups * kRecordWords, PackWord{weights, packed.row<std::uint32_t>()});
+  return packed;
+}
+
+}  // namespace
+
+Variant variant() {
+  return tiled::Style<Plan>{
+      {"marlin", tiled::kStripChannels}, legal_plans, choose_plan, config_of, workspace_bytes, pack_records, enqueue}
+      .variant();
+}
+
+}  // namespace nibblebench::w4a16::marlin
