@@ -9,6 +9,13 @@ get_property(libraries GLOBAL PROPERTY NIBBLEBENCH_LIBRARIES)
 target_link_libraries(nibblebench_tests PRIVATE ${libraries} Catch2::Catch2WithMain fmt::fmt hwy::hwy
   nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
 
+# The command-line tests run the program, and give its results to Google Benchmark's own script.
+add_dependencies(nibblebench_tests nibblebench)
+find_file(NIBBLEBENCH_COMPARE_PY compare.py NO_DEFAULT_PATH
+  PATHS ${benchmark_SOURCE_DIR} ${benchmark_DIR}/../../.. ${benchmark_DIR}/../../../..
+  PATH_SUFFIXES tools share/googlebenchmark/tools share/benchmark)
+set_property(SOURCE cli/results_test.cpp PROPERTY COMPILE_DEFINITIONS NIBBLEBENCH_COMPARE_PY="${NIBBLEBENCH_COMPARE_PY}")
+
 # The first is where an installed Catch2 has the module, the second where its source does.
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras)
 include(Catch)

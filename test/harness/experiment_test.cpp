@@ -1,0 +1,172 @@
+#include "nibblebench/harness/experiment.hpp"
+
+#include <catch2/catch_approx.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "support/devices.hpp"
+#include "support/fake_gpu.hpp"
+#include "support/tensors.hpp"
+
+namespace nibblebench::test {
+namespace {
+
+using Catch::Approx;
+using Catch::Matchers::ContainsSubstring;
+using Launcher = std::function<void(Views, Stream)>;
+
+constexpr double kSeconds = 10e-6;
+
+/// Ceilings by which a copy of FakeGpu takes at least `share` of kSeconds.
+Ceilings ceilings_at(double share) {
+  const double rate = 2 * FakeGpu::kOperandBytes / (share * kSeconds);
+  return {.bytes_per_second = rate, .read_bytes_per_second = rate};
+}
+
+Findings conduct(Device& device, const Workload& workload, const Method& method = {}, double roofline = 0.5) {
+  Experiment experiment(device, workload, method);
+  return experiment.conclude(experiment.timer().run(experiment.timer().launches_for(0)), ceilings_at(roofline));
+}
+
+/// The message with which a kernel is disqualified, when `cheat` stands in for its honest launcher.
+std::string verdict_on(FakeGpu& gpu, const std::function<void(const Launcher& honest, Views)>& cheat) {
+  Workload workload = gpu.copying(kSeconds);
+  workload.launch = [&, honest = workload.launch](Views views, Stream) {
+    gpu.clock += kSeconds;
+    cheat(honest, views);
+  };
+  try {
+    conduct(gpu, workload);
+  } catch (const Disqualified& error) {
+    return error.what();
+  }
+  return "passed";
+}
+
+}  // namespace
+
+TEST_CASE("an honest kernel gets its error, roofline, noise and clock", "[harness]") {
+  FakeGpu gpu;
+  gpu.reading = {.clock_mhz = 1410, .throttled = true};
+  const Findings findings = conduct(gpu, gpu.copying(kSeconds));
+  CHECK(findings.error == 0.25);
+  CHECK(findings.roofline == Approx(0.5));
+  CHECK(findings.noise.value_or(1) < 1e-9);
+  CHECK(findings.telemetry.clock_mhz == 1410);
+  CHECK(findings.telemetry.throttled);
+  CHECK_FALSE(findings.capped);
+}
+
+TEST_CASE("a wrong kernel is never timed", "[harness]") {
+  FakeGpu gpu;
+  CHECK(verdict_on(gpu, [](const Launcher&, Views) {}) == "wrong result, by 7 times the tolerance: y differs");
+  CHECK(gpu.bursts.empty());
+}
+
+TEST_CASE("a kernel that passes the first check and then cheats is disqualified", "[harness]") {
+  FakeGpu gpu;
+  const auto stray_write = [&](View view, std::int64_t byte) {
+    gpu.fill_bytes({view.row<std::byte>() + byte, DType::u8, 1, 1}, 0);
+  };
+  const auto wrong_after_timing = ContainsSubstring("wrong result after timing");
+  SECTION("it does not cheat") {
+    CHECK(verdict_on(gpu, [](const Launcher& honest, Views views) { honest(views, {}); }) == "passed");
+  }
+  SECTION("it works only on its first launch") {
+    CHECK_THAT(verdict_on(gpu,
+                          [&](const Launcher& honest, Views views) {
+                            if (gpu.launches.empty()) honest(views, {});
+                          }),
+               wrong_after_timing);
+  }
+  SECTION("it works only on the first copy") {
+    CHECK_THAT(verdict_on(gpu,
+                          [&](const Launcher& honest, Views views) {
+                            if (gpu.launches.empty() || gpu.launches.front().input == views[0].data) honest(views, {});
+                          }),
+               wrong_after_timing);
+  }
+  SECTION("its work escapes the graph") {
+    CHECK_THAT(verdict_on(gpu,
+                          [&](const Launcher& honest, Views views) {
+                            if (!gpu.replaying()) honest(views, {});
+                          }),
+               wrong_after_timing);
+  }
+  SECTION("it writes past its output only when replayed") {
+    CHECK_THAT(verdict_on(gpu,
+                          [&](const Launcher& honest, Views views) {
+                            honest(views, {});
+                            if (gpu.replaying()) stray_write(views[1], FakeGpu::kOperandBytes);
+                          }),
+               ContainsSubstring("wrote outside y"));
+  }
+  SECTION("it changes its input") {
+    CHECK_THAT(verdict_on(gpu,
+                          [&](const Launcher& honest, Views views) {
+                            honest(views, {});
+                            stray_write(views[0], 3);
+                          }),
+               ContainsSubstring("changed one of its inputs"));
+  }
+}
+
+TEST_CASE("updates in place start afresh in each burst and do not upset the second check", "[harness]") {
+  FakeGpu gpu;
+  float largest = 0;
+  const Workload counting{
+      .operands = {{"count", Role::in_out, tabulate(gpu, DType::f32, 1, 1, [](auto, auto) { return 5.0F; })}},
+      .launch =
+          [&](Views views, Stream) {
+            largest = std::max(largest, ++*views[0].row<float>());
+            gpu.clock += 100e-6;
+          },
+      .check = [](Views views) { return Check{*views[0].row<float>() == 6 ? 0.0 : 2.0}; }};
+  Experiment experiment(gpu, counting, {.cache = Cache::hot});
+  for (int round = 0; round < 10; ++round) experiment.timer().run(10);
+  CHECK(experiment.conclude(experiment.timer().run(10), ceilings_at(0.5)).error == 0);
+  CHECK(largest <= 5 + 20);
+}
+
+TEST_CASE("a time below the ceilings fails only a cold, serial, uncapped GPU row", "[harness]") {
+  FakeGpu gpu;
+  const Workload workload = gpu.copying(kSeconds);
+  CHECK(conduct(gpu, workload, {}, 1.14).roofline == Approx(1.14));
+  CHECK_THROWS_WITH(conduct(gpu, workload, {}, 1.16), ContainsSubstring("impossible time: 10 us"));
+  CHECK_THROWS_AS(conduct(gpu, workload, {.launch = Launch::eager}, 1.16), Disqualified);
+  CHECK_FALSE(conduct(gpu, workload, {.cache = Cache::hot}, 3).beats_ceilings);
+  CHECK_FALSE(conduct(gpu, workload, {.launch = Launch::overlap}, 3).beats_ceilings);
+  SECTION("capped") {
+    gpu.properties.cache_bytes = 1 << 20;
+    CHECK(conduct(gpu, workload, {}, 3).capped);
+  }
+  SECTION("on a CPU") {
+    gpu.properties.kind = DeviceKind::cpu;
+    CHECK(conduct(gpu, workload, {}, 1.16).beats_ceilings);
+  }
+}
+
+TEST_CASE("the least time is set by the scarcest of reads, traffic and FLOPs", "[harness]") {
+  const Ceilings ceilings{.bytes_per_second = 100, .read_bytes_per_second = 50, .flops_per_second = {{DType::f16, 10}}};
+  CHECK(ceilings.least_seconds({.work = {.bytes = 200}}) == 4);
+  CHECK(ceilings.least_seconds(
+            {.operands = {{"y", Role::output, shape_only(DType::f16, 1, 80)}}, .work = {.bytes = 200}}) == 2);
+  CHECK(ceilings.least_seconds({.work = {.flops = 90, .bytes = 200, .operand_type = DType::f16}}) == 9);
+  CHECK(ceilings.least_seconds({.work = {.flops = 90, .bytes = 200, .operand_type = DType::i8}}) == 4);
+}
+
+DEVICE_TEST_CASE("a real kernel passes the whole method in every mode", "[harness]") {
+  const Tensor x = device.random(DType::u8, 1, 1 << 20, 1);
+  const std::vector<std::uint8_t> expected = bytes_of(device, x);
+  const Workload workload{.operands = {{"x", Role::input, x}, {"y", Role::output, shape_only(DType::u8, 1, x.cols)}},
+                          .launch = [&](Views views, Stream) { device.fill_random(views[1], 1, {}); },
+                          .check = [&](Views views) { return Check{bytes_of(device, views[1]) == expected ? 0.5 : 2}; },
+                          .work = {.bytes = 2 << 20}};
+  for (const Method& method : {Method{}, Method{.cache = Cache::hot}, Method{.launch = Launch::eager}}) {
+    Experiment experiment(device, workload, method);
+    const std::vector<Batch> batches = experiment.timer().run(experiment.timer().batch_launches() + 1);
+    CHECK(median_seconds(batches) > 0);
+    CHECK(experiment.conclude(batches, {.bytes_per_second = 1e15, .read_bytes_per_second = 1e15}).error == 0.5);
+  }
+}
+
+}  // namespace nibblebench::test
