@@ -1,12 +1,42 @@
 #include "nibblebench/w4a16/awq/variant.hpp"
+#include "nibblebench/w4a16/cuda/choose.hpp"
 #include "nibblebench/w4a16/family.hpp"
 #include "nibblebench/w4a16/marlin/variant.hpp"
 
 namespace nibblebench::w4a16 {
+namespace {
+
+std::vector<Config> auto_configs(const DeviceInfo& info, const Problem& problem) {
+  std::vector<Config> configs;
+  if (problem.m == 0) return configs;
+  const cuda::Blocks blocks = cuda::blocks_of({info.kind, problem.dtype, problem.k, problem.n, problem.group});
+  for (const cuda::Tiling& tiling : cuda::ranked_tilings(info, blocks, problem.m)) configs.push_back(text_of(tiling));
+  return configs;
+}
+
+Prepared prepare_auto(Device& device, const Problem& problem, const Inputs& inputs, Config config) {
+  const DeviceInfo& info = device.info();
+  const PackedWeights packed = pack(device, view_of(inputs.weights));
+  const bool on_gpu = info.kind == DeviceKind::cuda;
+  if (on_gpu && problem.m > 0) {
+    config = text_of(cuda::choose_tiling(info, cuda::blocks_of(packed.layout), problem.m, config));
+  }
+  return {.weights = packed.data,
+          .workspace_bytes = workspace_bytes(info, packed.layout, inputs.x),
+          .rounds_weights = on_gpu,
+          .config = config,
+          .launch = [info, layout = packed.layout, config](const Arguments& arguments, Stream stream) {
+            gemm(info, layout, arguments, stream, config);
+          }};
+}
+
+}  // namespace
 
 const std::vector<Variant>& variants() {
   static const std::vector<Variant> table = {
+      {.name = "auto", .device = DeviceKind::cpu, .prepare = prepare_auto},
 #if NIBBLEBENCH_HAS_CUDA
+      {.name = "auto", .device = DeviceKind::cuda, .configs = auto_configs, .prepare = prepare_auto},
       awq::variant(),
       marlin::variant(),
 #endif

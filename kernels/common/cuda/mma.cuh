@@ -35,6 +35,9 @@ __device__ inline std::uint32_t round_pair(float low, float high) {
   }
 }
 
+/// The shuffle tells the compiler that all lanes agree, so that it can use uniform registers and branches.
+__device__ inline int warp_index() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarpSize), 0); }
+
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
