@@ -80,10 +80,13 @@ __device__ inline void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Loads constants that are read once, leaving L1 to the activations. Volatile, so that a prefetch stays where it is.
+__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+/// Loads constants that are read once, leaving L1 to the activations. Not `.nc`, which lets the
+/// assembler move the load past await_previous_kernel.
 __device__ inline uint4 load_streaming(const uint4* from) {
   uint4 value;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3},[%4];"
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3},[%4];"
                : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
                : "l"(from));
   return value;
@@ -91,7 +94,7 @@ __device__ inline uint4 load_streaming(const uint4* from) {
 
 __device__ inline uint2 load_streaming(const uint2* from) {
   uint2 value;
-  asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0,%1},[%2];" : "=r"(value.x), "=r"(value.y) : "l"(from));
+  asm volatile("ld.global.L1::no_allocate.v2.u32 {%0,%1},[%2];" : "=r"(value.x), "=r"(value.y) : "l"(from));
   return value;
 }
 

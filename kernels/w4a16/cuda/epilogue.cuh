@@ -16,7 +16,7 @@ __device__ inline float4 as_quad(const float (&sums)[4]) { return {sums[0], sums
 __device__ inline void prefetch_bias(const Operands& operands, int first_channel, int channels) {
   const int channel = first_channel + static_cast<int>(threadIdx.x) * 16;
   if (operands.bias != nullptr && channel < first_channel + channels && channel < operands.y.cols) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::uint16_t*>(operands.bias) + channel));
+    prefetch_to_l2(static_cast<const std::uint16_t*>(operands.bias) + channel);
   }
 }
 

@@ -48,6 +48,28 @@ class WeightStream {
     next_ += stride_;
   }
 
+  /// Starts a later step on its way to L2. Unlike a load, this takes no registers and nothing waits for it.
+  __device__ void prefetch(unsigned steps_ahead) const {
+    const std::uint8_t* piece = next_ + steps_ahead * stride_;
+#pragma unroll
+    for (int s = 0; s < Strips; ++s) {
+      prefetch_to_l2(piece + s * kStripBytes + threadIdx.x % 2 * (kStripBytes / kHalves));
+      prefetch_to_l2(piece + to_scales_ + scale_offset(s, 0));
+    }
+  }
+
+  __device__ void copy_next(std::uint32_t to) {
+#pragma unroll
+    for (int s = 0; s < Strips; ++s) {
+      copy_async_16(to + s * 1280 + threadIdx.x % 32 * 16, next_ + s * kStripBytes);
+      copy_async_16(to + s * 1280 + 512 + threadIdx.x % 32 * 16, next_ + s * kStripBytes + 512);
+      asm volatile("cp.async.ca.shared.global [%0],[%1],8;" ::"r"(to + s * 1280 + 1024 + threadIdx.x % 32 * 8),
+                   "l"(next_ + to_scales_ + scale_offset(s, 0))
+                   : "memory");
+    }
+    next_ += stride_;
+  }
+
  private:
   const std::uint8_t* next_;
   int to_scales_;
@@ -131,10 +153,10 @@ __device__ inline void multiply(float (&sums)[Strips][TokenTiles][4], const Step
   }
 }
 
-template <class F, int Strips, int TokenTiles>
+template <class F, int Strips, int TokenTiles, int Mode>
 __global__ void __launch_bounds__(gemv_most_warps(Strips* kStripChannels, TokenTiles * 8) * kWarpSize,
-                                  Strips* TokenTiles == 1 && !F::kSmallGroups ? 2 : 1)
-    gemv(const __grid_constant__ Operands operands, TileOrder order) {
+                                  Strips* TokenTiles == 1 && Mode != 2 ? 2 : 1)
+    gemv(const __grid_constant__ Operands operands, TileOrder order, int distance) {
   extern __shared__ __align__(16) std::uint8_t partials[];
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int warp = warp_index();
@@ -144,28 +166,69 @@ __global__ void __launch_bounds__(gemv_most_warps(Strips* kStripChannels, TokenT
   const int first_channel = channel_tile * Strips * kStripChannels;
   const int steps = operands.blocks.steps;
 
-  // Two steps of weights are always on their way.
   WeightStream<F, Strips> stream(operands, channel_tile * Strips, warp, warps, lane);
-  StepWeights<F, Strips> weights[2];
+  StepWeights<F, Strips> weights;
   Activations<TokenTiles> x(operands.x, first_token, warp, lane);
-  release_next_kernel();
-  stream.load_next(weights[0]);
-  if (warp + warps < steps) stream.load_next(weights[1]);
-  await_previous_kernel();
-  x.load_next(warps);
-  prefetch_bias(operands, first_channel, Strips * kStripChannels);
-
   float sums[Strips][TokenTiles][4] = {};
-  int step = warp;
-  const auto take_step = [&](StepWeights<F, Strips>& slot) {
-    multiply(sums, slot, x, operands.integer_zero);
-    step += warps;
-    if (step >= steps) return false;
-    x.load_next(warps);  // first, so that it does not queue behind DRAM
-    if (step + warps < steps) stream.load_next(slot);
-    return true;
-  };
-  while (take_step(weights[0]) && take_step(weights[1])) {
+  release_next_kernel();
+  if constexpr (Mode == 0) {
+    stream.load_next(weights);
+#pragma unroll 1
+    for (int ahead = 0; ahead < distance && warp + (ahead + 1) * warps < steps; ++ahead) stream.prefetch(ahead);
+    await_previous_kernel();
+    prefetch_bias(operands, first_channel, Strips * kStripChannels);
+#pragma unroll 1
+    for (int step = warp + warps;; step += warps) {
+      x.load_next(warps);
+      multiply(sums, weights, x, operands.integer_zero);
+      if (step >= steps) break;
+      if (distance > 0 && step + distance * warps < steps) stream.prefetch(distance);
+      stream.load_next(weights);
+    }
+  } else if constexpr (Mode == 2) {
+    await_previous_kernel();
+    StepWeights<F, Strips> second;
+    Activations<TokenTiles> x2(operands.x, first_token, warp + warps, lane);
+#pragma unroll 1
+    for (int step = warp; step < steps; step += 2 * warps) {
+      stream.load_next(weights);
+      if (step + warps < steps) stream.load_next(second);
+      x.load_next(2 * warps);
+      x2.load_next(2 * warps);
+      multiply(sums, weights, x, operands.integer_zero);
+      if (step + warps < steps) multiply(sums, second, x2, operands.integer_zero);
+    }
+  } else {
+    constexpr int kStages = Mode;
+    constexpr int kSlot = Strips * 1280;
+    std::uint8_t* ring = partials + warp * kStages * kSlot;
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) {
+      if (warp + i * warps < steps) stream.copy_next(shared_address(ring) + i * kSlot);
+      commit_copies();
+      if (i == 0) {
+        await_previous_kernel();
+        x.load_next(warps);
+      }
+    }
+    int slot = 0;
+#pragma unroll 1
+    for (int step = warp; step < steps; step += warps) {
+      await_copies<kStages - 1>();
+#pragma unroll
+      for (int s = 0; s < Strips; ++s) {
+        const std::uint8_t* at = ring + slot * kSlot + s * 1280;
+        weights.pieces[s][0] = reinterpret_cast<const uint4*>(at)[lane];
+        weights.pieces[s][1] = reinterpret_cast<const uint4*>(at + 512)[lane];
+        weights.scales[s][0] = reinterpret_cast<const uint2*>(at + 1024)[lane];
+      }
+      multiply(sums, weights, x, operands.integer_zero);
+      x.load_next(warps);
+      if (step + kStages * warps < steps) stream.copy_next(shared_address(ring) + slot * kSlot);
+      commit_copies();
+      slot = slot + 1 == kStages ? 0 : slot + 1;
+    }
+    __syncthreads();
   }
 
   const PartialLayout layout{warps, TokenTiles * 4, Divisor(Strips * 8)};
@@ -183,21 +246,34 @@ __global__ void __launch_bounds__(gemv_most_warps(Strips* kStripChannels, TokenT
                                         static_cast<int>(blockDim.x));
 }
 
-template <class F, int TokenTiles>
+template <class F, int TokenTiles, int Mode>
 auto kernel_for(int channels) {
-  if (channels == kStripChannels) return gemv<F, 1, TokenTiles>;
-  return channels == 2 * kStripChannels ? gemv<F, 2, TokenTiles> : gemv<F, 4, TokenTiles>;
+  if (channels == kStripChannels) return gemv<F, 1, TokenTiles, Mode>;
+  return channels == 2 * kStripChannels ? gemv<F, 2, TokenTiles, Mode> : gemv<F, 4, TokenTiles, Mode>;
 }
 
 }  // namespace
 
 void launch_gemv(const Operands& operands, const Tiling& tiling, Stream stream) {
-  const TileOrder order = tile_order(tiling, operands.y.rows, operands.y.cols);
+  Tiling plain = tiling;
+  plain.multicast = false;
+  const TileOrder order = tile_order(plain, operands.y.rows, operands.y.cols);
   const LaunchShape shape{dim3(order.count), threads_of(tiling),
                           static_cast<std::size_t>(shared_bytes_of(tiling, operands.blocks))};
+  if (tiling.multicast) {
+    using F = Format<__half, false>;
+    LaunchShape ring = shape;
+    if (tiling.stages > 2)
+      ring.shared_bytes = std::max<int>(ring.shared_bytes, tiling.k_groups * 3 * tiling.channels * 80);
+    if (tiling.stages == 2)
+      return launch(tiling.tokens == 8 ? kernel_for<F, 1, 2>(tiling.channels) : kernel_for<F, 2, 2>(tiling.channels),
+                    ring, stream, operands, order, 0);
+    return launch(tiling.tokens == 8 ? kernel_for<F, 1, 3>(tiling.channels) : kernel_for<F, 2, 3>(tiling.channels),
+                  ring, stream, operands, order, 0);
+  }
   with_format(operands, [&]<class F>(F) {
-    launch(tiling.tokens == 8 ? kernel_for<F, 1>(tiling.channels) : kernel_for<F, 2>(tiling.channels), shape, stream,
-           operands, order);
+    launch(tiling.tokens == 8 ? kernel_for<F, 1, 0>(tiling.channels) : kernel_for<F, 2, 0>(tiling.channels), shape,
+           stream, operands, order, tiling.stages);
   });
 }
 

@@ -22,7 +22,7 @@ void take_field(std::string_view& text, std::string_view prefix, int& value) {
 
 bool gemv_exists(const Tiling& t) {
   return among(t.channels, {16, 32, 64}) && among(t.tokens, {8, 16}) &&
-         t.k_groups <= gemv_most_warps(t.channels, t.tokens) && t.split == 1 && t.stages == 0;
+         t.k_groups <= gemv_most_warps(t.channels, t.tokens) && t.split == 1 && t.stages >= 0;
 }
 
 bool mma_exists(const Tiling& t) {
@@ -80,6 +80,7 @@ int threads_of(const Tiling& tiling) {
 }
 
 int shared_bytes_of(const Tiling& tiling, const Blocks& blocks) {
+  if (tiling.kernel == Kernel::gemv) return partial_layout(tiling).bytes();
   const int stage = step_activation_bytes(tiling.tokens) + tiling.channels / kBlockChannels * blocks.block_bytes();
   const int barriers = tiling.kernel == Kernel::wgmma ? 1024 : 0;
   // The partial sums take the place of the stages.
