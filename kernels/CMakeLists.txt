@@ -1,4 +1,5 @@
 add_subdirectory(common)
 add_subdirectory(dense)
 add_subdirectory(w4a16)
+add_subdirectory(rmsnorm_quant)
 add_subdirectory(unpack)
