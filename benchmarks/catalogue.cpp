@@ -2,44 +2,53 @@
 
 #include <algorithm>
 #include <cctype>
-#include <utility>
+#include <cstdint>
 
 namespace nibblebench::benchmarks {
 namespace {
 
-/// `shapes` are (K, N) of the layers of one block.
-Model repeated(std::string name, std::int64_t blocks, const std::vector<std::pair<int, int>>& shapes) {
-  Model model{.name = std::move(name)};
-  for (const auto& [k, n] : shapes) model.layers.push_back({.k = k, .n = n, .count = blocks});
-  return model;
+using Layers = std::vector<io::LinearLayer>;
+
+Layers llama_like(std::int64_t blocks, std::int64_t hidden, io::Attention attention, std::int64_t width) {
+  Layers layers;
+  add_attention(layers, hidden, attention, blocks);
+  add_mlp(layers, hidden, {width}, blocks);
+  return layers;
+}
+
+/// Attention and MLP run side by side, so there is one layer into both and one out of both.
+Layers falcon_like(std::int64_t blocks, std::int64_t hidden, io::Attention attention) {
+  const io::Mlp mlp{.width = 4 * hidden, .gated = false};
+  return {{"QKV and MLP up",
+           io::Split::outputs,
+           hidden,
+           {attention.queries(), attention.keys_and_values(), mlp.up()},
+           blocks},
+          {"attention output and MLP down", io::Split::inputs, hidden, {attention.queries(), mlp.down()}, blocks}};
 }
 
 }  // namespace
 
-// The layers are QKV, the attention's output, gate and up, and down. Falcon runs attention and MLP side by side, so it
-// has one layer into both and one out of both.
-std::vector<Model> default_models() {
-  return {repeated("Llama7B", 32, {{4096, 12288}, {4096, 4096}, {4096, 21504}, {10752, 4096}}),
-          repeated("Llama13B", 40, {{5120, 15360}, {5120, 5120}, {5120, 27136}, {13568, 5120}}),
-          repeated("Llama33B", 60, {{6656, 19968}, {6656, 6656}, {6656, 35328}, {17664, 6656}}),
-          repeated("Llama65B", 80, {{8192, 24576}, {8192, 8192}, {8192, 43520}, {21760, 8192}}),
-          repeated("Falcon180B", 80, {{14848, 75264}, {74240, 14848}})};
+const std::vector<CatalogueEntry>& catalogue() {
+  static const std::vector<CatalogueEntry> entries = {
+      {"Llama7B", llama_like(32, 4096, {32, 32, 128}, 10752), true},
+      {"Llama13B", llama_like(40, 5120, {40, 40, 128}, 13568), true},
+      {"Llama33B", llama_like(60, 6656, {52, 52, 128}, 17664), true},
+      {"Llama65B", llama_like(80, 8192, {64, 64, 128}, 21760), true},
+      {"Falcon180B", falcon_like(80, 14848, {232, 8, 64}), true},
+      {"Llama3-8B", llama_like(32, 4096, {32, 8, 128}, 14336)},
+      {"Llama3-70B", llama_like(80, 8192, {64, 8, 128}, 28672)},
+      {"Qwen3-32B", llama_like(64, 5120, {64, 8, 128}, 25600)},
+  };
+  return entries;
 }
 
-std::vector<Model> catalogue() {
-  std::vector<Model> models = default_models();
-  models.push_back(repeated("Llama3-8B", 32, {{4096, 6144}, {4096, 4096}, {4096, 28672}, {14336, 4096}}));
-  models.push_back(repeated("Llama3-70B", 80, {{8192, 10240}, {8192, 8192}, {8192, 57344}, {28672, 8192}}));
-  models.push_back(repeated("Qwen3-32B", 64, {{5120, 10240}, {8192, 5120}, {5120, 51200}, {25600, 5120}}));
-  return models;
-}
-
-std::optional<Model> find_in_catalogue(std::string_view name) {
+const CatalogueEntry* find_in_catalogue(std::string_view name) {
   const auto lower = [](unsigned char c) { return std::tolower(c); };
-  for (const Model& model : catalogue()) {
-    if (std::ranges::equal(model.name, name, {}, lower, lower)) return model;
+  for (const CatalogueEntry& entry : catalogue()) {
+    if (std::ranges::equal(entry.name, name, {}, lower, lower)) return &entry;
   }
-  return std::nullopt;
+  return nullptr;
 }
 
 }  // namespace nibblebench::benchmarks

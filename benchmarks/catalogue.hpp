@@ -1,32 +1,23 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "nibblebench/io/layers.hpp"
+
 namespace nibblebench::benchmarks {
 
-/// One distinct shape among a model's linear layers.
-struct Layer {
-  std::int64_t k = 0;
-  std::int64_t n = 0;
-  std::int64_t count = 1;  ///< How often the model has it.
-};
-
-struct Model {
+struct CatalogueEntry {
   std::string name;
-  std::vector<Layer> layers;
+  std::vector<io::LinearLayer> layers;
+  bool in_default_grid = false;
 };
 
-/// The models of the default grid, smallest first.
-std::vector<Model> default_models();
+/// The models of the default grid come first, from the smallest.
+const std::vector<CatalogueEntry>& catalogue();
 
-/// Those, and the ones that run only when named.
-std::vector<Model> catalogue();
-
-/// In any case.
-std::optional<Model> find_in_catalogue(std::string_view name);
+/// In any case. Null when there is none of that name.
+const CatalogueEntry* find_in_catalogue(std::string_view name);
 
 }  // namespace nibblebench::benchmarks

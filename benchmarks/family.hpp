@@ -17,10 +17,11 @@ using gbench::Row;
 
 /// The selection flags that a family understands.
 struct Axes {
-  bool layers = false;  ///< --model and --group
+  bool layers = false;  ///< --model, --tp and --group
   bool shape = false;
   bool tokens = false;
   bool dtype = false;
+  bool input = false;  ///< With --input the family has rows only if the file has tensors for it.
 };
 
 struct Family {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace nibblebench::benchmarks {
@@ -15,37 +16,53 @@ std::vector<std::int64_t> default_tokens(const Selection& selection, const Devic
 
 }  // namespace
 
-Row GemmCase::row(std::string family, const Params& problem) const {
+Tensor GemmCase::unquantized_weights() const { return layer.real ? layer.real->weights(dtype).dense : w; }
+
+Row GemmCase::row(std::string family, const Params& problem, std::string_view weights) const {
   Row row{.family = std::move(family),
           .race = fmt::format("gemm/{}/{}x{}x{}/{}", model, m, layer.k, layer.n, name_of(dtype))};
   if (!model.empty()) {
     row.params.add("model", model);
     row.layer_count = layer.count;
   }
-  row.params.append(problem);
+  Params traits;  // of the weights, so they follow their format
+  for (const auto& [key, value] : problem.pairs()) {
+    (key == "actorder" || key == "bias" ? traits : row.params).add(key, value);
+  }
+  if (!x.empty() || !w.empty()) row.params.add("data", "file");
+  if (!weights.empty()) row.params.add("weights", weights);
+  row.params.append(traits);
+  if (ranks > 1) row.params.add("tp", ranks);
   return row;
 }
 
 std::vector<Model> gemm_models(const Selection& selection, const DeviceInfo& info) {
-  if (!selection.models.empty() || !selection.shapes.empty()) return selection.models;
-  std::vector<Model> models = default_models();
-  if (selection.quick || info.kind == DeviceKind::cpu) models.resize(1);
+  if (!selection.models.empty()) return selection.models;
+  if (selection.input && !selection.input->w.empty() && selection.shapes.empty()) {
+    return {{.layers = {{.k = selection.input->w.cols, .n = selection.input->w.rows}}}};
+  }
+  std::vector<Model> models = selection.default_models;
+  if (!models.empty() && (selection.quick || info.kind == DeviceKind::cpu)) models.resize(1);
   return models;
 }
 
 std::vector<GemmCase> gemm_cases(const Selection& selection, const DeviceInfo& info) {
+  const UserTensors input = selection.input.value_or(UserTensors());
   std::vector<GemmCase> cases;
-  for (const DType dtype : chosen_or(selection.dtypes, {DType::f16})) {
+  const auto add = [&](const std::string& model, const Layer& layer, std::int64_t m, DType dtype) {
+    if (!selection.runs(layer) || std::ranges::count(selection.dtypes_of(layer), dtype) == 0) return;
+    cases.push_back({model, layer, m, dtype, model.empty() ? 1 : selection.ranks.value_or(1), input.x, input.w});
+  };
+  for (const DType dtype : chosen_or(selection.dtypes, {DType::f16, DType::bf16})) {
     for (const Model& model : gemm_models(selection, info)) {
       for (const std::int64_t m : chosen_or(selection.tokens, default_tokens(selection, info))) {
-        for (const Layer& layer : model.layers) cases.push_back({model.name, layer, m, dtype});
+        for (const Layer& layer : model.layers) add(model.name, layer, m, dtype);
       }
     }
     for (const Shape& shape : selection.shapes) {
-      if (!shape.n) continue;
-      for (const std::int64_t m : selection.tokens_of(shape)) {
-        cases.push_back({.layer = {.k = shape.k, .n = *shape.n}, .m = m, .dtype = dtype});
-      }
+      const std::int64_t n = shape.n.value_or(input.w.rows);
+      if (n == 0) continue;
+      for (const std::int64_t m : selection.tokens_of(shape)) add("", {.k = shape.k, .n = n}, m, dtype);
     }
   }
   return cases;

@@ -4,13 +4,14 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "nibblebench/benchmarks/family.hpp"
 
 namespace nibblebench::benchmarks {
 
-constexpr Axes kGemmAxes{.layers = true, .shape = true, .tokens = true, .dtype = true};
+constexpr Axes kGemmAxes{.layers = true, .shape = true, .tokens = true, .dtype = true, .input = true};
 
 /// One product of the grid.
 struct GemmCase {
@@ -18,12 +19,19 @@ struct GemmCase {
   Layer layer;
   std::int64_t m = 1;
   DType dtype = DType::f16;
+  std::int64_t ranks = 1;
+  Tensor x;  ///< The user's, on the host, or empty.
+  Tensor w;  ///< Likewise.
+
+  /// The user's unquantized weights, from --input or a checkpoint, or empty.
+  [[nodiscard]] Tensor unquantized_weights() const;
 
   /// The start of a row for add_rows; `problem` is the family's params of this case.
-  [[nodiscard]] Row row(std::string family, const Params& problem) const;
+  /// `weights` names the format of stored weights that run as they are.
+  [[nodiscard]] Row row(std::string family, const Params& problem, std::string_view weights = {}) const;
 };
 
-/// The models that run: those selected, or with no model and no shape the device's defaults.
+/// The models that run: those selected, or else the user's `w` as one without a name, or else the device's defaults.
 std::vector<Model> gemm_models(const Selection& selection, const DeviceInfo& info);
 
 std::vector<GemmCase> gemm_cases(const Selection& selection, const DeviceInfo& info);

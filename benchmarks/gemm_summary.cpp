@@ -14,6 +14,7 @@ namespace {
 struct Total {
   std::string variant;
   std::size_t shapes = 0;
+  std::int64_t layers = 0;
   double seconds = 0;
   double flops = 0;
   double bytes = 0;
@@ -25,6 +26,7 @@ struct Total {
 struct Section {
   std::string title;
   std::size_t shapes = 1;
+  std::int64_t layers = 0;
   std::map<std::int64_t, std::vector<Total>> by_tokens;
 };
 
@@ -39,7 +41,9 @@ bool is_baseline(const Row& row, const DeviceInfo& info) {
 std::string title_of(const Params& params) {
   if (params.find("model").empty())
     return fmt::format("K={} N={}, {}", params.find("k"), params.find("n"), params.find("dtype"));
-  return fmt::format("{}, {}: one pass through the linear layers", params.find("model"), params.find("dtype"));
+  const std::string_view ranks = params.find("tp");
+  return fmt::format("{}, {}{}{}: one pass through the linear layers", params.find("model"), params.find("dtype"),
+                     ranks.empty() ? "" : ", one rank of ", ranks);
 }
 
 std::string variant_of(const Row& row) {
@@ -67,12 +71,16 @@ std::vector<Section> sum_up(const std::vector<Model>& models, const DeviceInfo& 
     if (!is_product(row)) continue;
     Section& section = find_or_add(sections, &Section::title, title_of(row.params));
     const auto model = std::ranges::find(models, row.params.find("model"), &Model::name);
-    if (model != models.end()) section.shapes = model->layers.size();
+    if (model != models.end() && !model->name.empty()) {
+      section.shapes = model->layers.size();
+      section.layers = model->layer_count();
+    }
     Total& total =
         find_or_add(section.by_tokens[std::stoll(std::string(row.params.find("m")))], &Total::variant, variant_of(row));
     const auto weight = static_cast<double>(std::max<std::int64_t>(row.layer_count, 1));
     const auto baseline = dense_seconds.find(row.race);
     ++total.shapes;
+    total.layers += row.layer_count;
     total.seconds += weight * result.seconds;
     total.flops += weight * result.work.flops;
     total.bytes += weight * result.work.bytes;
@@ -93,7 +101,7 @@ std::string text_of(const Section& section) {
           {fmt::to_string(tokens), total.variant, significant(total.seconds),
            significant(total.flops / total.seconds / 1e12), significant(total.bytes / total.seconds / 1e9),
            total.has_all_baselines ? fmt::format("{:.2f}x", total.dense_seconds / total.seconds) : "-",
-           total.shapes < section.shapes ? fmt::format("only {} of {} shapes", total.shapes, section.shapes) : ""});
+           total.layers < section.layers ? fmt::format("only {} of {} shapes", total.shapes, section.shapes) : ""});
     }
   }
   return fmt::format("\n{}\n{}", section.title, table.text());

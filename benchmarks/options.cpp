@@ -70,13 +70,6 @@ void read_device(const std::string& text, DeviceChoice& device) {
   device.ordinal = parts.size() == 2 ? static_cast<int>(parse_integer(parts[1], 0, kLargestSize, advice)) : 0;
 }
 
-Model parse_model(const std::string& text) {
-  if (std::optional<Model> model = find_in_catalogue(text)) return *std::move(model);
-  std::vector<std::string> names;
-  for (const Model& model : catalogue()) names.push_back(model.name);
-  throw BadValue(fmt::format("the models are {}", fmt::join(names, ", ")));
-}
-
 Shape parse_shape(const std::string& text) {
   const std::string advice =
       fmt::format("give MxKxN or MxK, as in 16x4096x4096, with sizes from 1 to {}", kLargestSize);
@@ -152,9 +145,17 @@ void add_device_flags(CLI::App& app, DeviceChoice& device) {
   });
 }
 
-void add_selection_flags(CLI::App& app, Selection& selection) {
-  add_option(app, "--model", "NAME", "A model of the catalogue; repeatable",
-             [&](const std::string& text) { selection.models.push_back(parse_model(text)); });
+void add_selection_flags(CLI::App& app, Selection& selection, SelectedFiles& files) {
+  add_option(app, "--model", "NAME|PATH", "A catalogue name, a config.json or a checkpoint folder; repeatable",
+             [&](const std::string& text) { files.models.push_back(text); });
+  add_option(app, "--tp", "N", "The shapes that one of N tensor-parallel ranks sees", [&](const std::string& text) {
+    selection.ranks = parse_integer(text, 1, kLargestSize, "give one number of ranks, as in 4");
+  });
+  add_option(app, "--input", "FILE.safetensors", "Your own x, w, weight, residual or packed",
+             [&](const std::string& text) {
+               if (files.input) throw BadValue("one run takes one file");
+               files.input = text;
+             });
   add_option(app, "--shape", "MxKxN", "A shape; repeatable. Families that need no N take MxK too",
              list_into(selection.shapes, parse_shape));
   add_option(app, "--tokens", "1,16", "Values of M, or of tokens", list_into(selection.tokens, parse_tokens));
@@ -206,14 +207,17 @@ void require_whole_shapes(const Selection& selection) {
 
 Options parse_options(std::span<const std::string> arguments) {
   Options options;
+  SelectedFiles files;
   CLI::App app("Checked timings of low-bit LLM kernels. With no selection flag and no filter, a quick suite runs.",
                "nibblebench");
   app.allow_extras();
   app.set_version_flag("--version", fmt::format("nibblebench {} ({})", library_version(), git_commit()));
   add_device_flags(app, options.device);
-  add_selection_flags(app, options.selection);
+  add_selection_flags(app, options.selection, files);
   add_method_flags(app, options.method);
   add_tuning_flags(app, options.tuning);
+  add_option(app, "--save-outputs", "DIR", "Write each row's inputs and checked outputs as safetensors",
+             [&](const std::string& text) { options.output_folder = text; });
   add_option(app, "--shard", "I/N", "The I-th (from 0) of N parts of the selected rows",
              [&](const std::string& text) { options.shard = parse_shard(text); });
 
@@ -239,6 +243,7 @@ Options parse_options(std::span<const std::string> arguments) {
   }
   if (!app.remaining().empty()) reject_unknown(app, app.remaining().front());
   options.library = gbench::parse_flags(std::move(for_library));
+  options.warnings = read_files(options.selection, files);
   require_whole_shapes(options.selection);
   options.selection.quick = options.selection.empty() && options.library.filter.empty();
   return options;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "nibblebench/benchmarks/selection.hpp"
 #include "nibblebench/core/target.hpp"
@@ -41,7 +42,9 @@ struct Options {
   Method method;
   Shard shard;
   TuningOptions tuning;
+  std::optional<std::filesystem::path> output_folder;
   gbench::Flags library;
+  std::vector<std::string> warnings;  ///< About the files that were read.
 };
 
 /// Reads the arguments after the program's name. Throws InputError, which quotes the value and gives the choices.

@@ -12,6 +12,7 @@ namespace {
 
 bool takes_part(const Axes& axes, const Selection& selection) {
   if (selection.wants_layers()) return axes.layers;
+  if (selection.input) return axes.input;
   return selection.empty() || (axes.shape && !selection.shapes.empty()) || (axes.tokens && !selection.tokens.empty()) ||
          (axes.dtype && !selection.dtypes.empty());
 }
@@ -29,7 +30,10 @@ class Planner {
         if (names.insert(name(row)).second) rows.push_back(std::move(row));
       }
     }
-    if (rows.empty()) throw InputError("no family has a row for these flags; linear layers need a shape of MxKxN");
+    if (rows.empty()) {
+      throw InputError(fmt::format("no family has a row for these flags; linear layers need {}a shape of MxKxN",
+                                   options_->selection.input ? "a tensor \"w\" in --input, a model or " : ""));
+    }
     return rows;
   }
 

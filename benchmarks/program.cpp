@@ -14,6 +14,7 @@
 
 #include "nibblebench/benchmarks/plan.hpp"
 #include "nibblebench/benchmarks/row_tuner.hpp"
+#include "nibblebench/benchmarks/saved_outputs.hpp"
 #include "nibblebench/core/version.hpp"
 #include "nibblebench/dense/family.hpp"
 #include "nibblebench/gbench/runner.hpp"
@@ -112,18 +113,22 @@ int run(const std::string& program, const Options& options, const std::vector<Fa
   gbench::Runner runner(program, options.library, *device, options.method);
   Plan plan = make_plan(families, options, info);
   warn_of_idle_flags(options, info);
+  for (const std::string& warning : options.warnings) say("warning: " + warning);
   for (const std::string& line : plan.unsupported) say("unsupported: " + line);
   if (options.library.list_only) {
     for (const Row& row : plan.rows) std::cout << name_of(row, info, options.method) << gbench::kNameSuffix << '\n';
     return 0;
   }
+  gbench::Observer observer;
+  if (options.output_folder) observer = output_saver(*options.output_folder);
   runner.check_results_file();
   RowTuner tuner(options.tuning, info, plan.rows, [](const std::string& message) { say("warning: " + message); });
   std::ostream& report = options.library.format == "console" ? std::cout : std::cerr;  // JSON and CSV own stdout
 
   warm_up(*device);
   tuner.search(*device, report);
-  const gbench::Setup setup{.ceilings = measure_ceilings(*device, gemm_probes(info)), .context = build_context(info)};
+  const gbench::Setup setup{
+      .ceilings = measure_ceilings(*device, gemm_probes(info)), .context = build_context(info), .observer = observer};
   const gbench::Outcome outcome = runner.run(plan.rows, setup);
 
   for (const Family& family : families) {

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "nibblebench/benchmarks/catalogue.hpp"
+#include "nibblebench/benchmarks/models.hpp"
+#include "nibblebench/benchmarks/user_tensors.hpp"
 #include "nibblebench/core/dtype.hpp"
 
 namespace nibblebench::benchmarks {
@@ -18,6 +21,9 @@ struct Shape {
 /// What the selection flags ask for. An axis that is empty keeps each family's default values.
 struct Selection {
   std::vector<Model> models;
+  std::vector<Model> default_models;  ///< Empty unless no flag gives a layer's shape.
+  std::optional<std::int64_t> ranks;  ///< Of tensor parallelism.
+  std::optional<UserTensors> input;   ///< Its dtype and M are then also the values of those axes.
   std::vector<Shape> shapes;
   std::vector<std::int64_t> tokens;
   std::vector<DType> dtypes;
@@ -25,9 +31,11 @@ struct Selection {
   bool quick = false;  ///< Nothing was asked for, so a few rows of each default grid run.
 
   /// Whether a flag was given that only the families with linear layers understand.
-  [[nodiscard]] bool wants_layers() const { return !models.empty() || !groups.empty(); }
+  [[nodiscard]] bool wants_layers() const { return !models.empty() || !groups.empty() || ranks; }
 
-  [[nodiscard]] bool empty() const { return !wants_layers() && shapes.empty() && tokens.empty() && dtypes.empty(); }
+  [[nodiscard]] bool empty() const {
+    return !wants_layers() && !input && shapes.empty() && tokens.empty() && dtypes.empty();
+  }
 
   /// The token counts at which a shape runs: its own M, and those of --tokens.
   [[nodiscard]] std::vector<std::int64_t> tokens_of(const Shape& shape) const {
@@ -35,7 +43,22 @@ struct Selection {
     counts.insert(counts.begin(), shape.m);
     return counts;
   }
+
+  /// Whether the user's tensors, if there are any, fit the layer.
+  [[nodiscard]] bool runs(const Layer& layer) const;
+
+  /// Those chosen; by default a checkpoint's own, or f16.
+  [[nodiscard]] std::vector<DType> dtypes_of(const Layer& layer) const;
 };
+
+/// The values of --model and --input, which can be read only once all flags are known.
+struct SelectedFiles {
+  std::vector<std::string> models;
+  std::optional<std::filesystem::path> input;
+};
+
+/// Completes a selection with its models and the user's tensors, and returns the warnings. Throws InputError.
+io::Notes read_files(Selection& selection, const SelectedFiles& files);
 
 /// An axis of a grid: the values that a flag chose, or else the family's.
 template <class T>

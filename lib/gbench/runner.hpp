@@ -14,13 +14,14 @@
 
 namespace nibblebench::gbench {
 
+/// Sees a row's operands right after its checked launch. What it throws fails the row.
+using Observer = std::function<void(const std::string& row_name, const Workload&, Views)>;
+
 /// What a run needs besides its rows.
 struct Setup {
   Ceilings ceilings;
   std::map<std::string, std::string> context;  ///< Added to what the device and the ceilings give.
-
-  /// Sees a row's operands right after its checked launch. What it throws fails the row.
-  std::function<void(const std::string& row_name, const Workload&, Views)> observer;
+  Observer observer;
 };
 
 struct Outcome {

@@ -1,0 +1,120 @@
+#include "nibblebench/benchmarks/selection.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "nibblebench/core/errors.hpp"
+
+namespace nibblebench::benchmarks {
+namespace {
+
+[[noreturn]] void reject_beside(const UserTensors& input, std::string_view flag, std::string_view value,
+                                std::string_view cause) {
+  throw InputError(fmt::format("{} cannot be '{}' beside --input={}: {}", flag, value, input.file.string(), cause));
+}
+
+/// Such as "x is f16 [4, 256], w is f16 [64, 256]".
+std::string describe_shapes(const UserTensors& input) {
+  std::string text;
+  const auto add = [&](std::string_view name, ConstView tensor) {
+    if (!tensor.empty()) text += fmt::format("{}\"{}\" is {}", text.empty() ? "" : ", ", name, describe(tensor));
+  };
+  add("x", input.x);
+  add("w", input.w);
+  add("weight", input.weight);
+  add("packed", input.packed);
+  return text;
+}
+
+bool fits(const UserTensors& input, const Shape& shape) {
+  if (input.any_floats().empty()) return shape.m == input.packed.rows && shape.k == input.packed.cols;
+  return shape.k == input.any_floats().cols && (input.x.empty() || shape.m == input.x.rows) &&
+         (input.w.empty() || shape.n.value_or(input.w.rows) == input.w.rows);
+}
+
+/// The file fixes some axes, and a flag may only repeat its values.
+void fix_axes(Selection& selection, const UserTensors& input) {
+  for (const Shape& shape : selection.shapes) {
+    if (fits(input, shape)) continue;
+    const std::string text = fmt::format("{}x{}{}", shape.m, shape.k, shape.n ? fmt::format("x{}", *shape.n) : "");
+    reject_beside(input, "--shape", text, describe_shapes(input));
+  }
+  if (input.any_floats().empty()) return;
+  for (const DType dtype : selection.dtypes) {
+    if (dtype != input.any_floats().dtype) reject_beside(input, "--dtype", name_of(dtype), describe_shapes(input));
+  }
+  selection.dtypes = {input.any_floats().dtype};
+  if (input.x.empty()) return;
+  for (const std::int64_t tokens : selection.tokens) {
+    if (tokens != input.x.rows) reject_beside(input, "--tokens", fmt::to_string(tokens), describe_shapes(input));
+  }
+  selection.tokens = {input.x.rows};
+}
+
+void require_fitting_layers(const Selection& selection, const UserTensors& input, io::Notes& warnings) {
+  for (const Model& model : selection.models) {
+    const auto fitting = std::ranges::count_if(model.layers, [&](const Layer& layer) { return selection.runs(layer); });
+    if (fitting == 0) {
+      const Layer& first = model.layers.front();
+      reject_beside(input, "--model", model.name,
+                    fmt::format("{}, which fits none of its layers, such as that with K = {} and N = {}",
+                                describe_shapes(input), first.k, first.n));
+    }
+    if (fitting < std::ssize(model.layers)) {
+      warnings.push_back(fmt::format("{} fits only {} of the {} shapes of {}", input.file.string(), fitting,
+                                     model.layers.size(), model.name));
+    }
+  }
+}
+
+/// Finds now what would otherwise fail a row, and says where a flag cannot have its usual effect.
+void check_real_layers(const Selection& selection, const Model& model, io::Notes& warnings) {
+  bool rounded = false;
+  for (const Layer& layer : model.layers) {
+    if (!selection.runs(layer)) continue;
+    for (const DType dtype : selection.dtypes_of(layer)) {
+      layer.real->check(dtype);
+      rounded = rounded || (dtype != layer.real->stored().dtype && dtype != DType::f32);
+    }
+  }
+  if (!model.layers.front().real->quantized()) return;
+  if (rounded) warnings.push_back(fmt::format("the scales of {} are rounded to the dtype of each row", model.name));
+  if (!selection.groups.empty()) {
+    warnings.push_back(fmt::format("--group has no effect on {}, which runs with its stored groups", model.name));
+  }
+}
+
+}  // namespace
+
+bool Selection::runs(const Layer& layer) const {
+  return !input || (layer.k == input->any_floats().cols && (input->w.empty() || layer.n == input->w.rows));
+}
+
+std::vector<DType> Selection::dtypes_of(const Layer& layer) const {
+  return chosen_or(dtypes, {layer.real ? layer.real->stored().dtype : DType::f16});
+}
+
+io::Notes read_files(Selection& selection, const SelectedFiles& files) {
+  io::Notes warnings;
+  const std::int64_t ranks = selection.ranks.value_or(1);
+  selection.models = load_models(files.models, ranks, warnings);
+  if (files.input) {
+    selection.input = read_user_tensors(*files.input, std::ranges::any_of(selection.models, &Model::is_checkpoint));
+    fix_axes(selection, *selection.input);
+    require_fitting_layers(selection, *selection.input, warnings);
+  }
+  for (const Model& model : selection.models) {
+    if (model.is_checkpoint()) check_real_layers(selection, model, warnings);
+  }
+  if (!selection.models.empty()) return warnings;
+  if (selection.shapes.empty() && !selection.input) {
+    selection.default_models = default_models(ranks, warnings);
+  } else if (ranks > 1) {
+    throw InputError(fmt::format("--tp cannot be '{}' without --model: only a model's layers are split", ranks));
+  }
+  return warnings;
+}
+
+}  // namespace nibblebench::benchmarks
