@@ -55,7 +55,7 @@ DEVICE_TEST_CASE("dense variants are right on awkward shapes", "[dense]") {
 TEST_CASE("dense is right at every tile edge on every SIMD target", "[dense][cpu]") {
   for_each_simd_target([] {
     for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
-      for (const std::int64_t m : {1, 2, 3, 4, 5, 6, 7, 13}) check_variants(cpu(), {m, 523, 35, dtype});
+      for (const std::int64_t m : {1, 2, 3, 4, 5, 6, 7, 18, 19, 25}) check_variants(cpu(), {m, 523, 35, dtype});
     }
     for (const std::int64_t m : {143, 144, 145, 1153}) check_variants(cpu(), {m, 9, 33});
   });

@@ -27,6 +27,22 @@ Tensor multiply(const w4a16::Problem& problem, const w4a16::Inputs& inputs) {
   return y;
 }
 
+/// With the first M rows of x, for each M.
+void check_every_target(const w4a16::Problem& problem, w4a16::Inputs inputs, std::initializer_list<int> tokens) {
+  const Int4View weights = view_of(inputs.weights);
+  const Tensor w =
+      tabulate(cpu(), DType::f32, problem.n, problem.k, [&](auto n, auto k) { return weight_at(weights, n, k); });
+  const auto rows = [&](auto first, auto count) { return Tensor(w.slice_rows(first, count), w.owner); };
+  for_each_simd_target([&] {
+    for (const int m : tokens) {
+      inputs.x.rows = m;
+      const Check check = check_product(cpu(), {inputs.x, inputs.bias, rows}, multiply(problem, inputs));
+      CAPTURE(w4a16::params(problem).text(), problem.zero_point, m, check.worst);
+      CHECK(check.passed());
+    }
+  });
+}
+
 }  // namespace
 
 TEST_CASE("every SIMD target decodes every 4-bit format", "[w4a16][cpu]") {
@@ -34,22 +50,25 @@ TEST_CASE("every SIMD target decodes every 4-bit format", "[w4a16][cpu]") {
                                .k = 587,
                                .n = 43,
                                .dtype = GENERATE(DType::f16, DType::bf16),
-                               .group = GENERATE(32, 96, 512, kPerChannel),
+                               .group = GENERATE(32, 96, 256, 512, kPerChannel),
                                .zero_point = GENERATE(ZeroPoint::shift, ZeroPoint::integer, ZeroPoint::symmetric),
                                .bias = true};
-  w4a16::Inputs inputs = w4a16::make_inputs(cpu(), problem);
-  const Int4View weights = view_of(inputs.weights);
-  const Tensor w =
-      tabulate(cpu(), DType::f32, problem.n, problem.k, [&](auto n, auto k) { return weight_at(weights, n, k); });
-  const auto rows = [&](auto first, auto count) { return Tensor(w.slice_rows(first, count), w.owner); };
-  for_each_simd_target([&] {
-    for (const std::int64_t m : {1, 2, 3, 4, 23}) {
-      inputs.x.rows = m;
-      const Check check = check_product(cpu(), {inputs.x, inputs.bias, rows}, multiply(problem, inputs));
-      CAPTURE(w4a16::params(problem).text(), problem.zero_point, m, check.worst);
-      CHECK(check.passed());
-    }
-  });
+  check_every_target(problem, w4a16::make_inputs(cpu(), problem), {1, 2, 3, 4, 11, 23});
+}
+
+TEST_CASE("one token is right on a long K with one-sided activations", "[w4a16][cpu]") {
+  const w4a16::Problem problem{.k = 70001, .n = 3, .group = GENERATE(32, kPerChannel)};
+  const w4a16::Inputs inputs = w4a16::make_inputs(cpu(), problem);
+  cpu().fill_random(inputs.x, 1, {3, 0.1F});
+  check_every_target(problem, inputs, {1});
+}
+
+TEST_CASE("one token gives exact zeros for channels whose codes equal their zero", "[w4a16][cpu]") {
+  const w4a16::Problem problem{.k = 512, .n = 8, .dtype = DType::bf16, .zero_point = ZeroPoint::integer};
+  const w4a16::Inputs inputs = w4a16::make_inputs(cpu(), problem);
+  cpu().fill_bytes(inputs.weights.codes, 0x77);
+  cpu().copy(inputs.weights.offsets, tabulate(cpu(), DType::bf16, 8, 4, [](auto, auto) { return 7.0F; }));
+  CHECK(values_of(cpu(), multiply(problem, inputs)) == std::vector<float>(8, 0.0F));
 }
 
 }  // namespace nibblebench::test

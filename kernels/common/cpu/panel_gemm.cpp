@@ -74,30 +74,32 @@ std::int64_t task_channels(std::int64_t token_blocks, std::int64_t n, int thread
   return std::min<std::int64_t>(round_up(share, kChannelMultiple), kTaskChannels);
 }
 
-void multiply_slab(ConstView x, ConstView bias, View y, void* workspace, int threads,
-                   const std::function<void(const Task&)>& run_task) {
+ConstView widen_inputs(ConstView x, void* workspace, int threads) {
+  constexpr std::int64_t kWorthThreads = 1 << 16;
   const View wide{workspace, DType::f32, x.rows, round_up(x.cols, kStep), wide_stride(x.cols)};
-  const std::int64_t token_blocks = ceil_div(x.rows, kTaskTokens);
-  const std::int64_t tokens = ceil_div(x.rows, token_blocks);
+#pragma omp parallel for num_threads(threads) if (x.size() > kWorthThreads)
+  for (std::int64_t token = 0; token < x.rows; ++token) {
+    HWY_DYNAMIC_DISPATCH(widen_row)(x.slice_rows(token, 1), wide.row<float>(token));
+    std::fill(wide.row<float>(token) + x.cols, wide.row<float>(token) + wide.cols, 0.0F);
+  }
+  return wide;
+}
+
+void run_tasks(ConstView wide, ConstView bias, View y, int threads, const std::function<void(const Task&)>& run_task) {
+  const std::int64_t token_blocks = ceil_div(y.rows, kTaskTokens);
+  const std::int64_t tokens = ceil_div(y.rows, token_blocks);
   const std::int64_t channels = task_channels(token_blocks, y.cols, threads);
   const std::int64_t channel_blocks = ceil_div(y.cols, channels);
-#pragma omp parallel num_threads(threads)
-  {
-#pragma omp for
-    for (std::int64_t token = 0; token < x.rows; ++token) {
-      HWY_DYNAMIC_DISPATCH(widen_row)(x.slice_rows(token, 1), wide.row<float>(token));
-      std::fill(wide.row<float>(token) + x.cols, wide.row<float>(token) + wide.cols, 0.0F);
-    }
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+  for (std::int64_t index = 0; index < token_blocks * channel_blocks; ++index) {
+    const std::int64_t token = index / channel_blocks * tokens;
+    const std::int64_t channel = index % channel_blocks * channels;
+    const View rows = y.slice_rows(token, std::min(tokens, y.rows - token));
+    const View out = rows.slice_cols(channel, std::min(channels, y.cols - channel));
     alignas(64) std::array<float, std::size_t{kTaskTokens} * kTaskChannels> sums;
-#pragma omp for schedule(dynamic) nowait
-    for (std::int64_t index = 0; index < token_blocks * channel_blocks; ++index) {
-      const std::int64_t token = index / channel_blocks * tokens;
-      const std::int64_t channel = index % channel_blocks * channels;
-      const View out = y.slice_rows(token, std::min(tokens, y.rows - token))
-                           .slice_cols(channel, std::min(channels, y.cols - channel));
-      run_task({wide.slice_rows(token, out.rows), channel, round_up(out.cols, kChannelMultiple), sums.data()});
-      HWY_DYNAMIC_DISPATCH(store_sums)(sums.data(), bias.empty() ? bias : bias.slice_cols(channel, out.cols), out);
-    }
+    std::fill_n(sums.begin(), out.rows * kTaskChannels, 0.0F);
+    run_task({wide.slice_rows(token, out.rows), channel, round_up(out.cols, kChannelMultiple), sums.data()});
+    HWY_DYNAMIC_DISPATCH(store_sums)(sums.data(), bias.empty() ? bias : bias.slice_cols(channel, out.cols), out);
   }
 }
 
@@ -110,10 +112,11 @@ std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k) {
 void panel_gemm(ConstView x, ConstView bias, View y, void* workspace, Stream stream,
                 const std::function<void(const Task&)>& run_task) {
   if (y.empty()) return;
+  const int threads = std::max(stream.threads, 1);
   for (std::int64_t first = 0; first < x.rows; first += kSlabTokens) {
     const std::int64_t count = std::min(kSlabTokens, x.rows - first);
-    multiply_slab(x.slice_rows(first, count), bias, y.slice_rows(first, count), workspace, std::max(stream.threads, 1),
-                  run_task);
+    run_tasks(widen_inputs(x.slice_rows(first, count), workspace, threads), bias, y.slice_rows(first, count), threads,
+              run_task);
   }
 }
 

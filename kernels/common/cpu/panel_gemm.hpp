@@ -14,7 +14,7 @@
 
 namespace nibblebench::simd {
 
-constexpr int kPanel = 8;
+constexpr int kPanel = 16;
 
 /// Decoders take this many inputs a step. Packed weights are padded to it with finite values.
 constexpr int kStep = 8;
@@ -23,9 +23,6 @@ constexpr int kStep = 8;
 constexpr int kChannelMultiple = 32;
 
 constexpr std::int64_t panel_count(std::int64_t n) { return round_up(n, kChannelMultiple) / kPanel; }
-
-/// Up to this many tokens, weights go from the decoder straight into the sums.
-constexpr int kStreamedTokens = 4;
 
 /// The most that one task takes. Its sums and a slice of its x then stay in L2.
 constexpr int kTaskTokens = 144;
@@ -36,7 +33,7 @@ struct Task {
   ConstView x;  ///< f32, padded with zeros to whole steps.
   std::int64_t first_channel = 0;
   std::int64_t channels = 0;
-  float* sums = nullptr;  ///< To be filled: a row of kTaskChannels for each token.
+  float* sums = nullptr;  ///< Zeros, to be added to: a row of kTaskChannels for each token.
 };
 
 /// For any number of threads.

@@ -18,21 +18,30 @@ using simd::kStep;
 
 template <DType Type>
 struct Decoder {
-  static constexpr int kPrefetchBytes = 2048;
-  static constexpr int kInputsPerLine = 64 / (kPanel * sizeof(Stored<Type>));
+  static constexpr int kTileTokens = 6;
+  static constexpr int kInputsPerCacheLine = 64 / (kPanel * sizeof(Stored<Type>));
+
+  /// K is read at several places in turn, as a core gets more bandwidth from several streams than from one.
+  static constexpr int kStreams = 2;
+  static constexpr int kPrefetchBytes = 1024;
 
   ConstView packed;
 
   template <class Sink>
   HWY_INLINE void decode(std::int64_t channel, std::int64_t begin, std::int64_t end, Sink& sink) const {
-    const std::int64_t panel_stride = packed.stride;
-    const auto* weights = packed.row<Stored<Type>>(channel / kPanel) + begin * kPanel + channel % kPanel;
-    for (std::int64_t k = begin; k < end; k += kStep) {
+    const std::int64_t spacing = round_up(ceil_div(end - begin, kStreams), kStep);
+    for (std::int64_t first = begin; first < begin + spacing; first += kStep) {
+      for (std::int64_t k = first; k < end; k += spacing) decode_step(channel, k, sink);
+    }
+  }
+
+  template <class Sink>
+  HWY_INLINE void decode_step(std::int64_t channel, std::int64_t k, Sink& sink) const {
+    StripCursor weights(packed.row<Stored<Type>>(), packed.stride, channel, k);
 #pragma GCC unroll 16
-      for (int i = 0; i < kStep; ++i, weights += kPanel) {
-        if (i % kInputsPerLine == 0) prefetch_channels(weights, panel_stride, kPrefetchBytes);
-        sink.take(k, i, widen<Type>(load_channels(StoredLanes<Type>(), weights, panel_stride)));
-      }
+    for (int i = 0; i < kStep; ++i, weights.skip(1)) {
+      if (i % kInputsPerCacheLine == 0) weights.prefetch(kPrefetchBytes);
+      sink.take(k, i, widen<Type>(weights.left()), widen<Type>(weights.right()));
     }
   }
 };

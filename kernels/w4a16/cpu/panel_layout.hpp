@@ -1,9 +1,10 @@
 // The CPU's packed weights. A panel is a run of lines, and a line has one 32-bit word for each of the panel's channels.
-// Each group starts with a line of headers (the scale in the low half, the offset in the high half). Lines of codes
-// follow, where nibble i of a word is the step's input i.
+// A group is a line of f32 scales, a line of f32 shifts, and a line of codes for each step, whose nibble i is the
+// step's input i. Whatever the ZeroPoint, a weight is code · scale + shift.
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 
 #include "nibblebench/common/cpu/panel_gemm.hpp"
 #include "nibblebench/w4a16/w4a16.hpp"
@@ -11,23 +12,28 @@
 namespace nibblebench::w4a16::cpu {
 
 struct PanelLayout {
-  std::int64_t group;  ///< In whole steps, even when it is the whole channel.
+  static constexpr int kHeaderLines = 2;
+
+  /// Longer groups are cut up, which bounds the sums that the one-token kernel keeps before it scales them.
+  static constexpr std::int64_t kLongestGroup = 256;
+
+  std::int64_t group;
   std::int64_t panel_words;
   std::int64_t panels;
 
   explicit PanelLayout(const Layout& layout)
-      : group(round_up(layout.group == kPerChannel ? layout.packed_k : layout.group, simd::kStep)),
-        panel_words((ceil_div(layout.packed_k, simd::kStep) + ceil_div(layout.packed_k, group)) * simd::kPanel),
+      : group(is_one_group(layout) ? kLongestGroup : std::gcd(layout.group, kLongestGroup)),
+        panel_words((ceil_div(layout.packed_k, simd::kStep) + ceil_div(layout.packed_k, group) * kHeaderLines) *
+                    simd::kPanel),
         panels(simd::panel_count(layout.n)) {}
 
-  /// The index of the word that holds a group's header.
-  [[nodiscard]] std::int64_t header(std::int64_t channel, std::int64_t group_index) const {
-    return channel / simd::kPanel * panel_words + group_index * (group / simd::kStep + 1) * simd::kPanel +
-           channel % simd::kPanel;
+  /// The first line of the group that starts at this input.
+  [[nodiscard]] std::int64_t header_line(std::int64_t input) const {
+    return input / simd::kStep + input / group * kHeaderLines;
   }
 
-  /// From a header to the word that holds the group's `input`-th code.
-  static std::int64_t codes_offset(std::int64_t input) { return (1 + input / simd::kStep) * simd::kPanel; }
+ private:
+  static bool is_one_group(const Layout& layout) { return group_count(layout.packed_k, layout.group) == 1; }
 };
 
 }  // namespace nibblebench::w4a16::cpu
