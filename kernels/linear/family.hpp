@@ -1,0 +1,41 @@
+// What all recipes share, so that their race is fair.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "nibblebench/device/workload.hpp"
+#include "nibblebench/linear/linear.hpp"
+
+namespace nibblebench::linear {
+
+/// sparsity, layer, m, k, n and dtype; then density and fused, where they are not the defaults. The recipe is the
+/// variant's name.
+Params params(const Problem& problem);
+
+/// Its bytes count the weights in their format. Its FLOPs are the dense layer's.
+Work work(const Problem& problem);
+
+/// On the device.
+struct Inputs {
+  Tensor x;  ///< [M, K]
+  Tensor w;  ///< [N, K], as it was before the recipe.
+  Quantized weights;
+};
+
+/// Seeded inputs, the same for every recipe. A given x or w, in host or device memory, is copied in their place.
+Inputs make_inputs(Device& device, const Problem& problem, ConstView x = {}, ConstView w = {});
+
+using Variant = BasicVariant<Problem, Inputs, Prepared>;
+
+/// One for each kind of device, named after the recipe.
+std::vector<Variant> variants(const Recipe& recipe);
+
+/// Operands: x, weights, y, moments, workspace. Counters: weight_bytes and sqnr_db.
+Workload make_workload(Device& device, const Variant& variant, const Problem& problem, const Inputs& inputs,
+                       const Config& config = {});
+
+/// Small problems at the edges where kernels break, in every type and layer, fused and not.
+std::vector<Problem> awkward_problems(const Recipe& recipe);
+
+}  // namespace nibblebench::linear
