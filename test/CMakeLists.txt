@@ -20,3 +20,8 @@ set_property(SOURCE cli/results_test.cpp PROPERTY COMPILE_DEFINITIONS NIBBLEBENC
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras)
 include(Catch)
 catch_discover_tests(nibblebench_tests PROPERTIES SKIP_RETURN_CODE 4)
+
+# The scripts know a build folder only by its preset.
+if(NIBBLEBENCH_PRESET)
+  add_subdirectory(scripts)
+endif()

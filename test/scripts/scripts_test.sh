@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# usage: scripts_test.sh CASE
+# Uses the scripts as a user would, from a scratch folder. CTest runs each case.
+set -euo pipefail
+
+scripts=$(dirname "$(readlink -f "$0")")/../../scripts
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+export XDG_CACHE_HOME=$scratch/cache
+one_row=(--device=cpu --shape=1x128x64 --benchmark_filter=^dense --benchmark_min_time=1x)
+
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+
+# refused TEXT COMMAND...: the command exits 2, and its message has the text.
+refused() {
+  local status=0
+  "${@:2}" 2>message || status=$?
+  ((status == 2)) || fail "exit status $status from ${*:2}"
+  grep -qF "$1" message || fail "no \"$1\" in: $(<message)"
+}
+
+bench_keeps_relative_paths_and_a_clean_stdout() {
+  ln -s "$scripts/bench" link
+  ./link "${one_row[@]}" --benchmark_format=json --benchmark_out=out.json >stdout.json
+  grep -q dense/cpu out.json || fail "no row in out.json"
+  [[ $(head -n 1 stdout.json) == '{' && $(tail -n 1 stdout.json) == '}' ]] || fail "stdout is not JSON alone"
+}
+
+bundle_runs_after_a_move() {
+  "$scripts/bundle" first
+  touch first/results.json first/lib/outdated.so
+  "$scripts/bundle" first
+  [[ -e first/results.json && ! -e first/lib/outdated.so ]] || fail "a second bundle must replace only its own folders"
+
+  mv first 'moved bundle'
+  ldd 'moved bundle/bin/nibblebench' | grep 'libstdc++.*moved bundle' || fail "the bundle's libraries are not used"
+  'moved bundle/scripts/bench' "${one_row[@]}" --benchmark_out=out.json
+  grep -q dense/cpu out.json || fail "no row in out.json"
+  'moved bundle/scripts/test' '[tuning]'
+}
+
+bundle_leaves_other_folders_alone() {
+  mkdir -p mine/bin
+  touch mine/bin/tool file
+  refused 'mine is neither empty nor a bundle' "$scripts/bundle" mine
+  refused 'file is not a folder' "$scripts/bundle" file
+  refused usage "$scripts/bundle"
+  [[ $(find mine | wc -l) == 3 && -f file ]] || fail "something was changed"
+}
+
+# With a stand-in program, which needs a cuBLAS that no host has.
+bundle_finds_cublas() {
+  mkdir -p bundle/bin toolkit/lib64 site/nvidia/cublas/lib
+  cp -r "$scripts" bundle
+  touch bundle/.nibblebench-bundle
+  echo 'int status() { return 0; }' | c++ -xc++ - -shared -fPIC -Wl,-soname,libcublas.so.99 -o toolkit/lib64/libcublas.so.99
+  echo 'int status(); int main() { return status(); }' | c++ -xc++ - -xnone toolkit/lib64/* -o bundle/bin/nibblebench
+  cp toolkit/lib64/* site/nvidia/cublas/lib
+
+  refused 'libcublas.so.99 is missing' bundle/scripts/bench
+  CUDA_HOME=$scratch/toolkit bundle/scripts/bench
+  if command -v python3; then PYTHONPATH=$scratch/site bundle/scripts/bench; fi
+}
+
+"$1"
