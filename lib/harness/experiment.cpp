@@ -50,10 +50,14 @@ Timer Experiment::timer_if_right(const Observer& observer) {
   return {rotation_, method_};
 }
 
-Findings Experiment::conclude(std::span<const Batch> batches, const Ceilings& ceilings) {
-  const Check recheck = verifier_.recheck(timer_.last_copy());
-  require_passed(recheck, "wrong result after timing");
+double Experiment::recheck() {
+  const Check check = verifier_.recheck(timer_.last_copy());
+  require_passed(check, "wrong result after timing");
+  return std::max(verifier_.first_check().error, check.error);
+}
 
+Findings Experiment::conclude(std::span<const Batch> batches, const Ceilings& ceilings) {
+  const double error = recheck();
   const double seconds = mean_seconds(batches);
   const double least = ceilings.least_seconds(workload());
   const bool bound_by_ceilings = method_.cache == Cache::cold && method_.launch != Launch::overlap && !size_.capped;
@@ -63,7 +67,7 @@ Findings Experiment::conclude(std::span<const Batch> batches, const Ceilings& ce
         fmt::format("impossible time: {:.3g} us, where the device's ceilings allow no less than {:.3g} us",
                     seconds * 1e6, least * 1e6));
   }
-  return {.error = std::max(verifier_.first_check().error, recheck.error),
+  return {.error = error,
           .roofline = least / seconds,
           .noise = noise_of(batches),
           .telemetry = worst_telemetry(batches),

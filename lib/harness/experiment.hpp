@@ -42,7 +42,10 @@ class Experiment {
   [[nodiscard]] const Workload& workload() const { return rotation_.workload(); }
   Timer& timer() { return timer_; }
 
-  /// Judges the batches that the timer has just run. Throws Disqualified.
+  /// Checks what the timed launches left, and returns the larger error of the two checks. Throws Disqualified.
+  double recheck();
+
+  /// Judges the batches that the timer has just run, `recheck` included. Throws Disqualified.
   Findings conclude(std::span<const Batch> batches, const Ceilings& ceilings);
 
  private:

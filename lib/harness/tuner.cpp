@@ -4,12 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <ranges>
-#include <utility>
 
 #include "nibblebench/core/errors.hpp"
-#include "nibblebench/harness/timer.hpp"
-#include "nibblebench/harness/verify.hpp"
+#include "nibblebench/harness/experiment.hpp"
 
 namespace nibblebench {
 namespace {
@@ -18,14 +17,6 @@ constexpr int kBatches = 5;
 constexpr std::size_t kChallengers = 2;
 // Even where batches agree exactly, the same kernel differs by about this much from one allocation to the next.
 constexpr double kLeastGain = 0.01;
-
-struct WrongResult : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-void require_passed(const Check& check) {
-  if (!check.passed()) throw WrongResult("wrong result: " + check.worst);
-}
 
 struct Finalist {
   Candidate* candidate = nullptr;
@@ -43,15 +34,14 @@ class Search {
   /// The variant's own choice, and then each of the other configs.
   [[nodiscard]] std::vector<Candidate> screen(std::span<const Config> configs) const {
     std::vector<Candidate> candidates(1);
-    attempt(candidates[0], [&](Workload workload) {
+    attempt(candidates[0], [&](const Workload& workload) {
       if (std::ranges::count(configs, workload.label) > 0) candidates[0].config = workload.label;
-      candidates[0].seconds = median_seconds(time_checked(std::move(workload)));
+      candidates[0].seconds = median_seconds(time_checked(workload));
     });
     for (const Config& config : configs) {
       if (std::ranges::count(candidates, config, &Candidate::config) > 0) continue;
       Candidate& candidate = candidates.emplace_back(Candidate{.config = config});
-      attempt(candidate,
-              [&](Workload workload) { candidate.seconds = median_seconds(time_checked(std::move(workload))); });
+      attempt(candidate, [&](const Workload& workload) { candidate.seconds = median_seconds(time_checked(workload)); });
     }
     return candidates;
   }
@@ -60,8 +50,8 @@ class Search {
   /// back, so that drift cancels. Removes any that fails.
   void race(std::vector<Finalist>& finalists) const {
     const auto run = [&](Finalist& finalist) {
-      attempt(*finalist.candidate, [&](Workload workload) {
-        std::ranges::copy(time_checked(std::move(workload)), std::back_inserter(finalist.batches));
+      attempt(*finalist.candidate, [&](const Workload& workload) {
+        std::ranges::copy(time_checked(workload), std::back_inserter(finalist.batches));
       });
     };
     std::ranges::for_each(finalists, run);
@@ -72,7 +62,7 @@ class Search {
 
  private:
   /// Hands the candidate's workload to `use`, and drops the candidate if anything goes wrong.
-  void attempt(Candidate& candidate, const std::function<void(Workload)>& use) const {
+  void attempt(Candidate& candidate, const std::function<void(const Workload&)>& use) const {
     try {
       use((*make_workload_)(candidate.config));
     } catch (const std::runtime_error& error) {
@@ -90,14 +80,10 @@ class Search {
     }
   }
 
-  [[nodiscard]] std::vector<Batch> time_checked(Workload workload) const {
-    const RotationSize size = rotation_size(device_->info(), workload, method_);
-    Rotation rotation(*device_, std::move(workload), size.copies);
-    Verifier verifier(rotation);
-    require_passed(verifier.first_check());
-    Timer timer(rotation, method_);
-    std::vector<Batch> batches = timer.run(timer.launches_for(0));
-    require_passed(verifier.recheck(timer.last_copy()));
+  [[nodiscard]] std::vector<Batch> time_checked(const Workload& workload) const {
+    Experiment experiment(*device_, workload, method_);
+    std::vector<Batch> batches = experiment.timer().run(experiment.timer().launches_for(0));
+    experiment.recheck();
     return batches;
   }
 

@@ -1,12 +1,11 @@
 #include "nibblebench/tuning/store.hpp"
 
 #include <catch2/generators/catch_generators.hpp>
-#include <fstream>
-#include <iterator>
 #include <thread>
 
 #include "nibblebench/core/version.hpp"
 #include "support/input_errors.hpp"
+#include "support/process.hpp"
 #include "support/temp_folder.hpp"
 
 namespace nibblebench::test {
@@ -36,11 +35,6 @@ std::string format_1(std::string_view version = library_version()) {
 )";
 }
 
-std::string contents(const fs::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  return {std::istreambuf_iterator<char>(stream), {}};
-}
-
 void save_one(const DeviceInfo& info, const fs::path& file, std::int64_t m, const std::string& config) {
   Store store(info, file);
   store.set(key_for(m), config);
@@ -56,7 +50,7 @@ TEST_CASE("a choice is saved in format 1 and found by a later run", "[tuning]") 
   CHECK_FALSE(fs::exists(folder / "new"));
 
   save_one(h100(), file, 1, "split=4");
-  CHECK(contents(file) == format_1());
+  CHECK(contents_of(file) == format_1());
   const Store later(h100(), file);
   CHECK(later.warning().empty());
   CHECK(later.find(key_for(1)) == "split=4");
@@ -95,7 +89,7 @@ TEST_CASE("another version's choices are reported, ignored and kept", "[tuning]"
 
   save_one(h100(), file, 1, "split=8");
   CHECK(Store(h100(), file).warning().empty());
-  CHECK_THAT(contents(file), ContainsSubstring("split=4") && ContainsSubstring("split=8"));
+  CHECK_THAT(contents_of(file), ContainsSubstring("split=4") && ContainsSubstring("split=8"));
 }
 
 TEST_CASE("a damaged tuning file is reported, ignored and never overwritten", "[tuning]") {
@@ -121,7 +115,7 @@ TEST_CASE("a damaged tuning file is reported, ignored and never overwritten", "[
   store.set(key_for(1), "split=8");
   CHECK_REJECTED(store.save(), cause);
   CHECK(store.find(key_for(1)) == "split=8");
-  CHECK((contents(file) == text));
+  CHECK((contents_of(file) == text));
 }
 
 TEST_CASE("a path that cannot hold a tuning file is named", "[tuning]") {
@@ -137,7 +131,7 @@ TEST_CASE("saving keeps a link and the file's permissions", "[tuning]") {
   fs::create_symlink(file, folder / "link.json");
   save_one(h100(), folder / "link.json", 1, "split=4");
   CHECK(fs::is_symlink(folder / "link.json"));
-  CHECK(contents(file) == format_1());
+  CHECK(contents_of(file) == format_1());
   CHECK(fs::status(file).permissions() == fs::perms::owner_all);
 }
 
