@@ -19,17 +19,31 @@ std::optional<Plan> holding_plan(const DeviceInfo& info, const Shape& shape, int
   const int threads = kWarp * ceil_div(segments, std::int64_t{chunks} * blocks);
   const bool whole_chunks = shape.hidden * size_of(shape.dtype) % kChunkBytes == 0;
   if (!whole_chunks || threads > kMaxThreads || chunks * blocks > segments) return std::nullopt;
-  if (blocks > 1 && (!info.use_hopper() || chunks == 2)) return std::nullopt;
+  if (blocks > 1 && (!info.use_hopper() || chunks != kMaxChunks)) return std::nullopt;
   return Plan{chunks, blocks, threads};
+}
+
+/// A cluster adds about 0.15 µs. That pays for a row that would take most of an SM's registers, and for a shorter
+/// one while other SMs would be idle.
+int preferred_blocks(const DeviceInfo& info, const Shape& shape, int segments) {
+  const bool few_rows = 2 * shape.tokens <= info.processors;
+  if (!info.use_hopper() || segments <= (few_rows ? 48 : 64)) return 1;
+  return few_rows || segments > 128 ? kMaxBlocks : kMaxBlocks / 2;
+}
+
+/// More threads shorten a row's latency, and fewer spend less on its reductions.
+int preferred_chunks(const DeviceInfo& info, const Shape& shape, int segments) {
+  const bool bound_by_instructions = !shape.residual && shape.tokens > std::int64_t{2} * info.processors;
+  if (bound_by_instructions && segments >= 12) return 4;
+  const bool short_row = segments <= (shape.tokens <= info.processors ? 16 : 8);
+  return segments < 8 || (short_row && shape.dtype != DType::f32) ? 1 : 2;
 }
 
 Plan choose_plan(const DeviceInfo& info, const Shape& shape) {
   const int segments = segments_of(shape.hidden, shape.dtype);
-  const int wanted = shape.tokens > info.processors && segments >= 16 ? 4 : (segments > 8 ? 2 : 1);
-  for (int blocks = 1; blocks <= kMaxBlocks; blocks *= 2) {
-    for (int chunks = wanted; chunks <= kMaxChunks; chunks *= 2) {
-      if (const std::optional<Plan> plan = holding_plan(info, shape, chunks, blocks)) return *plan;
-    }
+  const int blocks = preferred_blocks(info, shape, segments);
+  for (int chunks = preferred_chunks(info, shape, segments); chunks <= kMaxChunks; chunks *= 2) {
+    if (const std::optional<Plan> plan = holding_plan(info, shape, chunks, blocks)) return *plan;
   }
   return rereading_plan(shape.hidden, shape.dtype);
 }

@@ -66,7 +66,7 @@ struct Mailbox {
   }
 
   [[nodiscard]] __device__ float sum(int count) const {
-    return warp_sums(std::array{fold(count, [](float a, float b) { return __fadd_rn(a, b); })});
+    return warp_sums(std::array<float, 1>{fold(count, [](float a, float b) { return __fadd_rn(a, b); })});
   }
 
   [[nodiscard]] __device__ float max(int count) const {

@@ -154,7 +154,7 @@ class RereadRow {
 
   template <class Stage>
   [[nodiscard]] __device__ float sum(const Stage& stage) const {
-    for_each_chunk([&](int chunk) { reductions().post_sums(chunk / kWarp, std::array{stage(chunk)}); });
+    for_each_chunk([&](int chunk) { reductions().post_sums(chunk / kWarp, std::array<float, 1>{stage(chunk)}); });
     return reductions().total(segments_);
   }
 
@@ -197,10 +197,7 @@ class RowLauncher {
   template <class KernelFor, class... Arguments>
   void operator()(const KernelFor& kernel_for, const Arguments&... arguments) const {
     const auto for_element = [&]<class T>(std::type_identity<T>) {
-      if (plan_.blocks > 1) {
-        return plan_.chunks == 1 ? kernel_for(std::type_identity<HeldRow<T, 1, Cluster>>())
-                                 : kernel_for(std::type_identity<HeldRow<T, 4, Cluster>>());
-      }
+      if (plan_.blocks > 1) return kernel_for(std::type_identity<HeldRow<T, kMaxChunks, Cluster>>());
       if (plan_.chunks == 1) return kernel_for(std::type_identity<HeldRow<T, 1, Block>>());
       if (plan_.chunks == 2) return kernel_for(std::type_identity<HeldRow<T, 2, Block>>());
       if (plan_.chunks == 4) return kernel_for(std::type_identity<HeldRow<T, 4, Block>>());
