@@ -1,0 +1,209 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <catch2/catch_approx.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <csignal>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "support/devices.hpp"
+#include "support/process.hpp"
+
+namespace nibblebench::test {
+namespace {
+
+using Catch::Approx;
+using Catch::Matchers::ContainsSubstring;
+using Json = nlohmann::json;
+
+/// Two small rows on the CPU, dense and w4a16, with these flags besides.
+Strings small_run(const Strings& flags) {
+  Strings all{"--device=cpu", "--threads=1", "--shape=2x256x512", "--group=128", "--benchmark_min_time=0.002s"};
+  all.insert(all.end(), flags.begin(), flags.end());
+  return all;
+}
+
+Json json_in(const std::filesystem::path& file) { return Json::parse(contents_of(file)); }
+
+Finished run_planted(const TempFolder& folder, const std::string& variants, const Strings& flags = {}) {
+  std::string line =
+      "NIBBLEBENCH_PLANTED_FLAGS=--device=cpu --threads=1 --shape=2x64x64 --cache=hot "
+      "--benchmark_min_time=0.002s --benchmark_out=out.json --benchmark_filter=" +
+      variants;
+  for (const std::string& flag : flags) line += " " + flag;
+  return Process(folder, {line, own_path(), "[planted-program]"}).wait();
+}
+
+}  // namespace
+
+TEST_CASE("a run writes counters and context to a new file under results/, and sums its rows up", "[cli]") {
+  const TempFolder folder;
+  const Finished run = run_nibblebench(folder, small_run({}));
+  REQUIRE(run.status == 0);
+  const std::filesystem::path file = std::filesystem::directory_iterator(folder / "results")->path();
+  CHECK_THAT(run.out, ContainsSubstring("results/" + file.filename().string()) && ContainsSubstring("speed-up"));
+  CHECK_THAT(run.err, ContainsSubstring("running on the cpu") && !ContainsSubstring("\r"));
+
+  const Json results = json_in(file);
+  const Json& context = results.at("context");
+  CHECK(context.at("nibblebench_format").get<std::string>() == "1");
+  CHECK(context.at("threads").get<std::string>() == "1");
+  CHECK(context.at("device_name").get<std::string>() == cpu().info().name);
+  CHECK(context.contains("git_commit"));
+  CHECK(std::stod(context.at("ceiling_bytes_per_second").get<std::string>()) > 0);
+  CHECK(std::stod(context.at("ceiling_f16_flops_per_second").get<std::string>()) > 0);
+
+  REQUIRE(results.at("benchmarks").size() == 2);
+  const Json& dense = results["benchmarks"][0];
+  const double seconds = dense.at("real_time").get<double>() * 1e-9;
+  CHECK(dense.at("time_unit").get<std::string>() == "ns");
+  CHECK(dense.at("flops_per_second").get<double>() * seconds == Approx(2 * 2 * 256 * 512));
+  CHECK(dense.at("bytes_per_second").get<double>() * seconds == Approx(2 * (2 * 256 + 256 * 512 + 2 * 512)));
+  CHECK(dense.at("error").get<double>() <= 1);
+  CHECK(dense.at("roofline").get<double>() > 0);
+  CHECK(dense.contains("noise"));
+  CHECK_FALSE(dense.contains("layer_count"));
+}
+
+TEST_CASE("a fixed count is exact, and JSON on stdout stands alone", "[cli]") {
+  const Finished run =
+      run_nibblebench(TempFolder(), small_run({"--benchmark_min_time=10x", "--benchmark_format=json"}));
+  const Json rows = Json::parse(run.out).at("benchmarks");
+  REQUIRE(rows.size() == 2);
+  for (const Json& row : rows) CHECK(row.at("iterations").get<int>() == 10);
+}
+
+TEST_CASE("repetitions have one length, so their mean is right, even when they are interleaved", "[cli]") {
+  const TempFolder folder;
+  REQUIRE(run_nibblebench(folder, small_run({"--benchmark_repetitions=3", "--benchmark_enable_random_interleaving",
+                                             "--benchmark_out=out.json"}))
+              .status == 0);
+  const Json rows = json_in(folder / "out.json").at("benchmarks");
+  REQUIRE(rows.size() == 2 * (3 + 4));
+  double sum = 0;
+  for (int i = 0; i < 3; ++i) {
+    CHECK(rows[i].at("iterations").get<int>() == rows[0].at("iterations").get<int>());
+    sum += rows[i].at("real_time").get<double>();
+  }
+  CHECK(rows[3].at("aggregate_name").get<std::string>() == "mean");
+  CHECK(rows[3].at("real_time").get<double>() == Approx(sum / 3));
+}
+
+TEST_CASE("Google Benchmark's compare.py reads the results", "[cli]") {
+  const TempFolder folder;
+  if (!std::filesystem::exists(NIBBLEBENCH_COMPARE_PY)) SKIP("Google Benchmark's compare.py is not installed");
+  if (Process(folder, {"python3", "-c", "import numpy, scipy"}).wait().status != 0)
+    SKIP("python3 lacks numpy or scipy");
+  REQUIRE(run_nibblebench(folder, small_run({"--benchmark_repetitions=2", "--benchmark_out=a.json"})).status == 0);
+  const Finished compared =
+      Process(folder, {"python3", "-B", NIBBLEBENCH_COMPARE_PY, "--no-color", "benchmarks", "a.json", "a.json"}).wait();
+  CHECK(compared.status == 0);
+  CHECK_THAT(compared.out, ContainsSubstring("w4a16/cpu/auto/m:2/k:256/n:512") && ContainsSubstring("+0.0000"));
+}
+
+TEST_CASE("a failed row is one error with its reason and no time; the others run, and the status is 1", "[cli]") {
+  const TempFolder folder;
+  const std::string shown = GENERATE("false", "true");
+  const Finished run = run_planted(folder, "/(wrong|throws|no-memory|fails-late|odd-counter)/",
+                                   {"--benchmark_repetitions=3", "--benchmark_report_aggregates_only=" + shown});
+  CHECK(run.status == 1);
+  const Json rows = json_in(folder / "out.json").at("benchmarks");
+  REQUIRE(rows.size() > 4);
+  const std::array reasons{"wrong result", "a launch failed", "out of host memory", "a late failure"};
+  for (std::size_t i = 0; i < reasons.size(); ++i) {
+    CHECK(rows[i].at("error_occurred").get<bool>());
+    CHECK(rows[i].at("real_time").get<double>() == 0);
+    CHECK_THAT(rows[i].at("error_message").get<std::string>(), ContainsSubstring(reasons.at(i)));
+    CHECK_THAT(run.err, ContainsSubstring(reasons.at(i)));
+  }
+  CHECK(rows.back().at("error").is_number());
+  CHECK(rows.back().contains("finite"));
+  CHECK_FALSE(rows.back().contains("not_finite"));
+}
+
+TEST_CASE("a GPU row has its batches' time and its clock, and a broken GPU ends the run at the row that broke it",
+          "[cli]") {
+  const TempFolder folder;
+  const std::string flags = "NIBBLEBENCH_PLANTED_FLAGS=--benchmark_out=out.json";
+  REQUIRE(Process(folder, {flags, own_path(), "[planted-gpu]"}).wait().status == 0);
+  const Json rows = json_in(folder / "out.json").at("benchmarks");
+  REQUIRE(rows.size() == 2);
+  CHECK(rows[0].at("real_time").get<double>() == Approx(3000));
+  CHECK(rows[0].at("iterations").get<int>() * 3e-6 == Approx(7.5e-3).margin(2.5e-3));
+  CHECK(rows[0].at("sm_clock_mhz").get<double>() == 1200);
+  CHECK(rows[0].at("label").get<std::string>() == "throttled");
+  CHECK(rows[1].at("error_message").get<std::string>() == "an illegal memory access");
+}
+
+TEST_CASE("a shape that cannot fit in memory fails only its own rows", "[cli]") {
+  const TempFolder folder;
+  const Finished run = run_nibblebench(folder, small_run({"--shape=1x8388608x8388608", "--benchmark_out=out.json"}));
+  CHECK(run.status == 1);
+  CHECK_THAT(run.err, ContainsSubstring("out of host memory"));
+  CHECK(json_in(folder / "out.json").at("benchmarks").at(2).at("real_time").get<double>() > 0);
+}
+
+TEST_CASE("CSV has the columns of every row, not only the first's", "[cli]") {
+  const TempFolder folder;
+  run_planted(folder, "/(wrong|auto|odd-counter)/", {"--benchmark_out_format=csv"});
+  CHECK_THAT(contents_of(folder / "out.json"), ContainsSubstring("\"finite\"") && ContainsSubstring("\"roofline\""));
+}
+
+TEST_CASE("a full disk is an error", "[cli]") {
+  const Finished run = run_nibblebench(TempFolder(), small_run({"--benchmark_out=/dev/full"}));
+  CHECK(run.status == 1);
+  CHECK_THAT(run.err, ContainsSubstring("could not write all results to '/dev/full'"));
+}
+
+TEST_CASE("Ctrl-C, and even a kill, leave valid JSON with the rows so far", "[cli]") {
+  const int signal = GENERATE(SIGINT, SIGKILL);
+  const TempFolder folder;
+  Process process(folder, nibblebench_command(small_run(
+                              {"--tokens=1,3,4,5,6,7,8", "--benchmark_min_time=0.2s", "--benchmark_out=out.json"})));
+  const auto has_a_row = [&] { return contents_of(folder / "out.json").find("run_name") != std::string::npos; };
+  for (int tries = 0; tries < 6000 && !has_a_row(); ++tries) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  process.send(signal);
+  CHECK(process.wait().status == (signal == SIGINT ? 130 : -SIGKILL));
+  const Json rows = json_in(folder / "out.json").at("benchmarks");
+  CHECK_FALSE(rows.empty());
+  CHECK(rows.size() < 16);
+  for (const Json& row : rows) CHECK(row.contains("roofline"));
+}
+
+TEST_CASE("a terminal gets a progress bar with the time left", "[cli]") {
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
+  std::array<char, 4096> text{};
+  if (terminal < 0 || grantpt(terminal) != 0 || unlockpt(terminal) != 0 ||
+      ptsname_r(terminal, text.data(), text.size()) != 0) {
+    SKIP("no pseudo-terminal is available");
+  }
+  const TempFolder folder;
+  const Finished run = Process(folder, nibblebench_command(small_run({})), text.data()).wait();
+  std::string shown;
+  for (ssize_t size = 0; (size = read(terminal, text.data(), text.size())) > 0;) shown.append(text.data(), size);
+  close(terminal);
+  CHECK_THAT(shown, ContainsSubstring("] 1/2 rows, 0:") && ContainsSubstring(" left"));
+  CHECK_THAT(run.out, !ContainsSubstring("rows,"));
+}
+
+TEST_CASE("on a GPU the program runs by default, and records the library versions", "[cli][cuda]") {
+  const std::string name = gpu().info().name;
+  const TempFolder folder;
+  const Finished run = run_nibblebench(folder, {"--shape=4x1024x1024", "--group=128", "--portable", "--launch=overlap",
+                                                "--benchmark_min_time=10x", "--benchmark_out=out.json"});
+  INFO(run.err);
+  REQUIRE(run.status == 0);
+  const Json results = json_in(folder / "out.json");
+  CHECK(results.at("context").at("device_name").get<std::string>() == name);
+  CHECK(results.at("context").contains("cublas_version"));
+  const Json& dense = results.at("benchmarks").at(0);
+  CHECK(dense.at("name").get<std::string>() ==
+        "dense/cuda/cublas/m:4/k:1024/n:1024/dtype:f16/path:portable/launch:overlap/cache:cold/manual_time");
+  CHECK(dense.at("iterations").get<int>() == 10);
+}
+
+}  // namespace nibblebench::test
