@@ -1,0 +1,16 @@
+// Names as people type them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace nibblebench {
+
+/// In lower case, without the white space around it.
+std::string folded(std::string_view text);
+
+/// The first of the choices that the fewest edits lead to, case aside. There must be one.
+std::string nearest(std::string_view text, std::span<const std::string> choices);
+
+}  // namespace nibblebench
