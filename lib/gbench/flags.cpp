@@ -28,10 +28,12 @@ class Lookup {
 
   [[nodiscard]] std::optional<std::string> find(std::string_view name) const {
     const std::string flag = fmt::format("{}{}", kPrefix, name);
-    for (auto argument = arguments_->rbegin(); argument != arguments_->rend(); ++argument) {
-      if (*argument == flag) return "";
-      if (argument->starts_with(flag + "=")) return argument->substr(flag.size() + 1);
+    std::optional<std::string> given;
+    for (const std::string& argument : *arguments_) {
+      if (argument == flag) given = "";
+      if (argument.starts_with(flag + "=")) given = argument.substr(flag.size() + 1);
     }
+    if (given) return given;
     std::string variable = flag.substr(2);
     for (char& c : variable) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
     const char* value = std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): nothing sets it
@@ -46,7 +48,7 @@ class Lookup {
   }
 
   /// The first choice is the default.
-  std::string choose(std::string_view name, const std::vector<std::string>& choices) const {  // NOLINT(*-use-nodiscard)
+  std::string choose(std::string_view name, const std::vector<std::string>& choices) const {
     std::string value = find(name).value_or(choices.front());
     if (std::ranges::find(choices, value) == choices.end()) {
       reject(name, value, fmt::format("the choices are {}", fmt::join(choices, ", ")));

@@ -8,10 +8,8 @@
 namespace nibblebench::gbench {
 namespace {
 
-// NOLINTBEGIN(*-avoid-non-const-global-variables): all that a signal handler can reach
 std::atomic<int> first_signal;
 std::atomic<std::time_t> first_signal_time;
-// NOLINTEND(*-avoid-non-const-global-variables)
 
 void on_signal(int signal) {
   const std::time_t now = std::time(nullptr);

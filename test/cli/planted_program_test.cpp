@@ -88,14 +88,14 @@ TEST_CASE("three rows on a throttled GPU, which the second breaks", "[.][planted
   gpu.reading = {.clock_mhz = 1200, .throttled = true};
   std::vector<Row> rows;
   for (const std::string variant : {"first", "breaks", "third"}) {
-    const auto make = [&gpu, variant](const Config&) {
+    const WorkloadMaker make = [&gpu, variant](const Config&) {
       gpu.lost = gpu.lost || variant == "breaks";
       return gpu.copying(3e-6);
     };
     rows.push_back({.family = "copy",
                     .variant = variant,
                     .params = Params().add("bytes", FakeGpu::kOperandBytes),
-                    .load_inputs = [make](Device&) { return make; }});
+                    .load_inputs = [make](Device&) { return WorkloadMaker(make); }});
   }
   gbench::Runner runner("planted", gbench::parse_flags(flags_from_parent()), gpu, {});
   const gbench::Outcome outcome =
