@@ -1,5 +1,6 @@
+#include "nibblebench/common/pipeline/choose.hpp"
 #include "nibblebench/w4a16/awq/variant.hpp"
-#include "nibblebench/w4a16/cuda/choose.hpp"
+#include "nibblebench/w4a16/cuda/gemm.hpp"
 #include "nibblebench/w4a16/family.hpp"
 #include "nibblebench/w4a16/marlin/variant.hpp"
 
@@ -9,8 +10,8 @@ namespace {
 std::vector<Config> auto_configs(const DeviceInfo& info, const Problem& problem) {
   std::vector<Config> configs;
   if (problem.m == 0) return configs;
-  const cuda::Blocks blocks = cuda::blocks_of({info.kind, problem.dtype, problem.k, problem.n, problem.group});
-  for (const cuda::Tiling& tiling : cuda::ranked_tilings(info, blocks, problem.m)) configs.push_back(text_of(tiling));
+  const Layout layout{info.kind, problem.dtype, problem.k, problem.n, problem.group, problem.zero_point};
+  for (const auto& tiling : ranked_tilings(cuda::task_of(info, layout, problem.m))) configs.push_back(text_of(tiling));
   return configs;
 }
 
@@ -19,7 +20,7 @@ Prepared prepare_auto(Device& device, const Problem& problem, const Inputs& inpu
   const PackedWeights packed = pack(device, view_of(inputs.weights));
   const bool on_gpu = info.kind == DeviceKind::cuda;
   if (on_gpu && problem.m > 0) {
-    config = text_of(cuda::choose_tiling(info, cuda::blocks_of(packed.layout), problem.m, config));
+    config = text_of(choose_tiling(cuda::task_of(info, packed.layout, problem.m), config));
   }
   return {.weights = packed.data,
           .workspace_bytes = workspace_bytes(info, packed.layout, inputs.x),

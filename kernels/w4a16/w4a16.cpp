@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include "nibblebench/common/for_each.hpp"
+#include "nibblebench/common/pipeline/choose.hpp"
 #include "nibblebench/core/errors.hpp"
 #include "nibblebench/w4a16/cpu/gemm.hpp"
-#include "nibblebench/w4a16/cuda/choose.hpp"
 #include "nibblebench/w4a16/cuda/gemm.hpp"
 #include "nibblebench/w4a16/family.hpp"
 #include "nibblebench/w4a16/weights.hpp"
@@ -32,7 +32,7 @@ PackedWeights pack_in_order(Device& device, const Layout& layout, const Int4View
     const cuda::Blocks blocks = cuda::blocks_of(layout);
     for_each(device, std::int64_t{blocks.channel_blocks} * cuda::kBlockChannels / 2,
              std::int64_t{blocks.steps} * cuda::kSlicesPerStep,
-             cuda::PackPiece{weights, blocks, packed.data.row<std::uint8_t>()});
+             cuda::PackPiece{weights, blocks, cuda::scale_sets_of(layout), packed.data.row<std::uint8_t>()});
   }
   return packed;
 }
@@ -82,7 +82,7 @@ PackedWeights pack(Device& device, const Int4View& weights) {
 
 std::size_t workspace_bytes(const DeviceInfo& info, const Layout& layout, ConstView x) {
   if (x.rows == 0) return 0;
-  if (layout.device == DeviceKind::cuda) return cuda::workspace_bytes(layout, x);
+  if (layout.device == DeviceKind::cuda) return cuda::workspace_bytes(info, layout, x);
   return cpu_gather_bytes(layout, x.rows) + cpu::workspace_bytes(layout, x.rows, info.processors);
 }
 
@@ -104,7 +104,7 @@ void gemm(const DeviceInfo& info, const Layout& layout, const Arguments& argumen
   } else {
 #if NIBBLEBENCH_HAS_CUDA
     cuda::gemm(info, layout, arguments, order,
-               cuda::choose_tiling(info, cuda::blocks_of(layout), arguments.x.rows, config), stream);
+               pipeline::choose_tiling(cuda::task_of(info, layout, arguments.x.rows), config), stream);
 #else
     throw DeviceError("this build has no CUDA support");
 #endif

@@ -26,10 +26,6 @@ struct Barrier {
 
   __device__ void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _,[%0];" ::"r"(address) : "memory"); }
 
-  __device__ void arrive_in_block(int rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _,[%0];" ::"r"(in_block(address, rank)) : "memory");
-  }
-
   __device__ void arrive_expecting(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _,[%0],%1;" ::"r"(address), "r"(bytes) : "memory");
   }
@@ -64,17 +60,14 @@ __device__ inline bool elect_one() {
   return elected != 0;
 }
 
-/// An L2 policy for data that is read once.
-constexpr std::uint64_t kEvictFirst = 0x12f0000000000000;
-constexpr std::uint64_t kEvictNormal = 0x1000000000000000;
-
-__device__ inline void copy_bytes(std::uint32_t to, const void* from, int bytes, Barrier done, std::uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0],[%1],%2,[%3],%4;" ::"r"(
-          to),
-      "l"(from), "r"(bytes), "r"(done.address), "l"(policy)
-      : "memory");
+__device__ inline void copy_bytes(std::uint32_t to, const void* from, int bytes, Barrier done) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0],[%1],%2,[%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(done.address)
+               : "memory");
 }
+
+/// Where a byte of a box lies in shared memory: rows are 128 bytes, and their 16-byte chunks are XORed with the row.
+__device__ constexpr int swizzled_offset(int row, int byte) { return row * 128 + (byte ^ (row % 8 * 16)); }
 
 __device__ inline void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
@@ -86,14 +79,20 @@ __device__ inline void copy_box(std::uint32_t to, const CUtensorMap& map, int ro
       : "memory");
 }
 
-/// As copy_box, to the same place in both blocks of a cluster of two.
-__device__ inline void copy_box_to_pair(std::uint32_t to, const CUtensorMap& map, int row, int col, Barrier done) {
+/// Makes this thread's writes to shared memory visible to the copy engine.
+__device__ inline void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// Starts storing the map's box at (row, col), as far as it lies inside the matrix.
+__device__ inline void store_box(const CUtensorMap& map, int row, int col, std::uint32_t from) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0],[%1,{%2,%3}],[%4],%5;" ::"r"(to),
-      "l"(&map), "r"(col), "r"(row), "r"(done.address), "h"(std::uint16_t{3})
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0,{%1,%2}],[%3];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(col), "r"(row), "r"(from)
       : "memory");
 }
+
+/// Waits until this thread's store_box calls are done with shared memory.
+__device__ inline void await_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
 /// Stores to a block of the cluster and counts the 16 bytes on its barrier.
 __device__ inline void send(std::uint32_t to, float4 value, Barrier done, int rank) {

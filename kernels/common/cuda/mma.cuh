@@ -42,6 +42,27 @@ __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// Four, eight or sixteen bytes from a shared-memory address.
+template <class Words>
+__device__ inline Words load_shared(std::uint32_t address) {
+  Words to;
+  if constexpr (sizeof(Words) == 4) {
+    asm volatile("ld.shared.u32 %0,[%1];" : "=r"(to) : "r"(address) : "memory");
+  } else if constexpr (sizeof(Words) == 8) {
+    asm volatile("ld.shared.v2.u32 {%0,%1},[%2];" : "=r"(to.x), "=r"(to.y) : "r"(address) : "memory");
+  } else {
+    asm volatile("ld.shared.v4.u32 {%0,%1,%2,%3},[%4];"
+                 : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+                 : "r"(address)
+                 : "memory");
+  }
+  return to;
+}
+
+__device__ inline void store_shared(std::uint32_t address, std::uint32_t word) {
+  asm volatile("st.shared.u32 [%0],%1;" ::"r"(address), "r"(word) : "memory");
+}
+
 /// sum [16, 8] += a [16, 16] · b [16, 8]. With g = lane / 4 and t = lane % 4, a lane holds:
 /// a[i]: row g + 8·(i % 2), the two columns from 2t + 8·(i / 2); b_low, b_high: column g, the two rows from 2t and 2t +
 /// 8; sum[i]: row g + 8·(i / 2), column 2t + i % 2.

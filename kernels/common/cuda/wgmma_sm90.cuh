@@ -29,6 +29,7 @@ __device__ inline void await_multiplies() {
 
 /// Keeps the compiler from moving a register's reads and writes across the neighbouring fence or wait.
 __device__ inline void pin(std::uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+__device__ inline void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 __device__ inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 
 template <class Element, int Count>
@@ -37,40 +38,39 @@ __device__ inline void pin(Element (&values)[Count]) {
   for (Element& value : values) pin(value);
 }
 
-// Inline PTX must spell out every accumulator register, hence the macros.
+// Inline PTX must spell out every accumulator register, hence the macros. With them, another type takes a few lines.
 // clang-format off
-#define NB_SUMS_8(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define NB_SUMS_16(i) NB_SUMS_8(i), NB_SUMS_8((i) + 1)
-#define NB_SUMS_32(i) NB_SUMS_16(i), NB_SUMS_16((i) + 2)
-#define NB_SUMS_64(i) NB_SUMS_32(i), NB_SUMS_32((i) + 4)
-#define NB_SUMS_128(i) NB_SUMS_64(i), NB_SUMS_64((i) + 8)
-#define NB_SUMS_256(i) NB_SUMS_128(i), NB_SUMS_128((i) + 16)
+#define NB_SUMS_8(kind, i) kind(sums[i][0]), kind(sums[i][1]), kind(sums[i][2]), kind(sums[i][3])
+#define NB_SUMS_16(kind, i) NB_SUMS_8(kind, i), NB_SUMS_8(kind, (i) + 1)
+#define NB_SUMS_32(kind, i) NB_SUMS_16(kind, i), NB_SUMS_16(kind, (i) + 2)
+#define NB_SUMS_64(kind, i) NB_SUMS_32(kind, i), NB_SUMS_32(kind, (i) + 4)
+#define NB_SUMS_128(kind, i) NB_SUMS_64(kind, i), NB_SUMS_64(kind, (i) + 8)
 #define NB_NAMES_8 "%0,%1,%2,%3"
 #define NB_NAMES_16 NB_NAMES_8 ",%4,%5,%6,%7"
 #define NB_NAMES_32 NB_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NB_NAMES_64 NB_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NB_NAMES_128 NB_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
   ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define NB_NAMES_256 NB_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" \
-  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95" \
-  ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define NB_WGMMA(n, type, operands)                                                                                  \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NB_NAMES_##n "}," operands ",1,1,1,0;" \
-               : NB_SUMS_##n(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
-#define NB_DEFINE_MULTIPLY(n, operands)                                                                              \
-  template <class T>                                                                                                 \
-  __device__ inline void multiply_async(float (&sums)[(n) / 8][4], const std::uint32_t (&a)[4], std::uint64_t b) {   \
-    if constexpr (kIsHalf<T>) NB_WGMMA(n, "f16", operands); else NB_WGMMA(n, "bf16", operands);                      \
+
+/// X(n, the A and B operands, the operand after them).
+#define NB_FOR_EACH_WIDTH(X) \
+  X(8, "{%4,%5,%6,%7},%8", "%9") \
+  X(16, "{%8,%9,%10,%11},%12", "%13") \
+  X(32, "{%16,%17,%18,%19},%20", "%21") \
+  X(64, "{%32,%33,%34,%35},%36", "%37") \
+  X(128, "{%64,%65,%66,%67},%68", "%69")
+
+#define NB_WGMMA(n, types, operands)                                                                                \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" types " {" NB_NAMES_##n "}," operands ",1,1,1,0;"   \
+               : NB_SUMS_##n("+f", 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define NB_DEFINE_MULTIPLY(n, operands, unused)                                                                     \
+  template <class T>                                                                                                \
+  __device__ inline void multiply_async(float (&sums)[(n) / 8][4], const std::uint32_t (&a)[4], std::uint64_t b) {  \
+    if constexpr (kIsHalf<T>) NB_WGMMA(n, ".f16.f16", operands); else NB_WGMMA(n, ".bf16.bf16", operands);          \
   }
 
 /// sums [64, n] += a [64, 16] · b [16, n]. Each warp has 16 rows, laid out as for mma_16x8x16.
-NB_DEFINE_MULTIPLY(8, "{%4,%5,%6,%7},%8")
-NB_DEFINE_MULTIPLY(16, "{%8,%9,%10,%11},%12")
-NB_DEFINE_MULTIPLY(32, "{%16,%17,%18,%19},%20")
-NB_DEFINE_MULTIPLY(64, "{%32,%33,%34,%35},%36")
-NB_DEFINE_MULTIPLY(128, "{%64,%65,%66,%67},%68")
-NB_DEFINE_MULTIPLY(256, "{%128,%129,%130,%131},%132")
+NB_FOR_EACH_WIDTH(NB_DEFINE_MULTIPLY)
 // clang-format on
 
 }  // namespace nibblebench::sm90

@@ -1,5 +1,4 @@
-// The packed layout on a GPU: blocks of 64 channels by 128 inputs, each contiguous so that one bulk copy fetches it,
-// in the order [channel block][step along K].
+// The packed layout on a GPU: the shared main loop's blocks of 64 channels by 128 inputs.
 //
 // A block is four strips of 16 channels, then their scales. A strip is 64 pieces of 16 bytes. A piece is one slice of
 // 16 inputs for channels 2g and 2g + 1, as the four words that lanes 4g..4g + 3 decode into rows g and g + 8 of a
@@ -10,16 +9,19 @@
 
 #include <cstdint>
 
+#include "nibblebench/common/pipeline/operands.hpp"
 #include "nibblebench/core/int4_weights.hpp"
 #include "nibblebench/w4a16/w4a16.hpp"
 
 namespace nibblebench::w4a16::cuda {
 
-constexpr int kBlockChannels = 64;
-constexpr int kStepInputs = 128;
-constexpr int kStripChannels = 16;
+using pipeline::Blocks;
+using pipeline::kBlockChannels;
+using pipeline::kStripChannels;
+using pipeline::kStripsPerBlock;
+
+constexpr int kStepInputs = pipeline::kStepBytes / 2;
 constexpr int kSliceInputs = 16;
-constexpr int kStripsPerBlock = kBlockChannels / kStripChannels;
 constexpr int kSlicesPerStep = kStepInputs / kSliceInputs;
 constexpr int kPieceBytes = 16;
 constexpr int kStripBytes = kStripChannels * kStepInputs / 2;
@@ -34,30 +36,19 @@ NIBBLEBENCH_HOST_DEVICE constexpr int piece_offset(int g, int slice) {
 /// Where the scale and offset of a strip's channel 2g lie in a set; those of channel 2g + 1 follow.
 NIBBLEBENCH_HOST_DEVICE constexpr int scale_offset(int strip, int g) { return (strip * 8 + g) * 8; }
 
-/// The sizes of one layer's blocks.
-struct Blocks {
-  int channel_blocks = 0;
-  int steps = 0;
-  int scale_sets = 1;  ///< In a block: 1, 2 or 4, each for an equal share of its inputs.
-
-  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr int block_bytes() const {
-    return kCodeBytes + scale_sets * kScaleSetBytes;
+/// The sets of scales in a block: 1, 2 or 4, each for an equal share of its inputs.
+constexpr int scale_sets_of(const Layout& layout) {
+  int sets = 1;
+  if (group_count(layout.packed_k, layout.group) > 1) {
+    while (layout.group % (kStepInputs / sets) != 0) sets *= 2;
   }
-
-  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr std::int64_t offset(int channel_block, int step) const {
-    return (std::int64_t{channel_block} * steps + step) * block_bytes();
-  }
-
-  [[nodiscard]] constexpr std::size_t bytes() const { return offset(channel_blocks, 0); }
-};
+  return sets;
+}
 
 constexpr Blocks blocks_of(const Layout& layout) {
-  int scale_sets = 1;
-  if (group_count(layout.packed_k, layout.group) > 1) {
-    while (layout.group % (kStepInputs / scale_sets) != 0) scale_sets *= 2;
-  }
   return {static_cast<int>(ceil_div(layout.n, kBlockChannels)),
-          static_cast<int>(ceil_div(layout.packed_k, kStepInputs)), scale_sets};
+          static_cast<int>(ceil_div(layout.packed_k, kStepInputs)),
+          kCodeBytes + scale_sets_of(layout) * kScaleSetBytes};
 }
 
 /// Packs one piece for each cell of a grid of [channel blocks · 32 channel pairs, steps · 8 slices], with its scales
@@ -65,6 +56,7 @@ constexpr Blocks blocks_of(const Layout& layout) {
 struct PackPiece {
   Int4View weights;
   Blocks blocks;
+  int scale_sets;
   std::uint8_t* packed;
 
   NIBBLEBENCH_HOST_DEVICE void operator()(std::int64_t pair, std::int64_t slice_along_k) const {
@@ -79,7 +71,7 @@ struct PackPiece {
     auto* words = reinterpret_cast<std::uint32_t*>(block + strip * kStripBytes + piece_offset(g, slice));
     for (int t = 0; t < 4; ++t) words[t] = fragment_word(channel, input + 2 * t);
 
-    const int slices_per_set = kSlicesPerStep / blocks.scale_sets;
+    const int slices_per_set = kSlicesPerStep / scale_sets;
     if (slice % slices_per_set != 0) return;
     auto* scales = reinterpret_cast<std::uint32_t*>(block + kCodeBytes + slice / slices_per_set * kScaleSetBytes +
                                                     scale_offset(strip, g));

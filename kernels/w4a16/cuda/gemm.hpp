@@ -4,20 +4,28 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "nibblebench/w4a16/cuda/tiling.hpp"
+#include "nibblebench/w4a16/cuda/kernels.hpp"
 
 namespace nibblebench::w4a16::cuda {
 
-/// Room for a copy of x, where its order or alignment does not suit the kernels; otherwise 0.
-inline std::size_t workspace_bytes(const Layout& layout, ConstView x) {
-  constexpr int kChunkInputs = 8;
-  const bool aligned = reinterpret_cast<std::uintptr_t>(x.data) % 16 == 0 && x.cols % kChunkInputs == 0 &&
-                       (x.rows <= 1 || x.stride % kChunkInputs == 0);
-  return aligned && !layout.reordered ? 0 : checked_bytes(x.dtype, x.rows, round_up(layout.packed_k, kChunkInputs));
+inline pipeline::Task task_of(const DeviceInfo& info, const Layout& layout, std::int64_t m) {
+  const bool small_groups = scale_sets_of(layout) > 1;
+  const double instructions = (layout.dtype == DType::f16 ? 26 : 30) + (small_groups ? 6 : 0);
+  return {info, m, blocks_of(layout), {instructions, most_groups(small_groups), true}};
+}
+
+/// The columns of a copy of x, where its order or alignment does not suit the kernels; otherwise 0.
+inline std::int64_t gathered_columns(const Layout& layout, ConstView x) {
+  return pipeline::has_aligned_rows(x) && !layout.reordered ? 0 : round_up(layout.packed_k, 8);
+}
+
+/// The main loop's own workspace, then the copy of x.
+inline std::size_t workspace_bytes(const DeviceInfo& info, const Layout& layout, ConstView x) {
+  return pipeline::workspace_bytes(info, x.rows) + checked_bytes(x.dtype, x.rows, gathered_columns(layout, x));
 }
 
 /// `order` is null unless the layout is reordered.
 void gemm(const DeviceInfo& info, const Layout& layout, const Arguments& arguments, const std::int32_t* order,
-          const Tiling& tiling, Stream stream);
+          const pipeline::Tiling& tiling, Stream stream);
 
 }  // namespace nibblebench::w4a16::cuda

@@ -3,25 +3,33 @@
 
 #include <cstdint>
 
-#include "nibblebench/w4a16/cuda/tiling.hpp"
+#include "nibblebench/common/pipeline/tiling.hpp"
+#include "nibblebench/w4a16/cuda/block_layout.hpp"
 
 namespace nibblebench::w4a16::cuda {
 
-struct Operands {
-  ConstView x;  ///< In packed order. It and its rows are aligned to 16 bytes, and are a multiple of that long.
-  const std::uint8_t* weights;
-  Blocks blocks;
-  bool integer_zero;
+struct Parameters {
   const void* bias;  ///< May be null.
-  View y;
+  int scale_sets;
+  bool integer_zero;
 };
 
-void launch_gemv(const Operands& operands, const Tiling& tiling, Stream stream);
-void launch_mma(const Operands& operands, const Tiling& tiling, Stream stream);
-void launch_wgmma(const Operands& operands, const Tiling& tiling, Stream stream);
+struct Call {
+  pipeline::Operands operands;
+  Parameters parameters;
+  pipeline::Tiling tiling;
+  Stream stream;
+};
+
+/// Several sets of scales take registers that six warpgroups do not have.
+constexpr int most_groups(bool small_groups) { return small_groups ? 4 : 6; }
+
+void launch_gemv(const Call& call);
+void launch_mma(const Call& call);
+void launch_wgmma(const DeviceInfo& info, const Call& call);
 
 /// to[m, k] = x[m, order[k]] for k < `inputs`, and 0 beyond or where order[k] is negative. A null order is the
-/// identity. `to` is aligned as Operands::x.
+/// identity. `to` has aligned rows.
 void launch_gather(ConstView x, const std::int32_t* order, std::int64_t inputs, View to, Stream stream);
 
 }  // namespace nibblebench::w4a16::cuda

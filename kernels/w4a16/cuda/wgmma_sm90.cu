@@ -1,9 +1,12 @@
-#include "nibblebench/w4a16/cuda/wgmma_sm90.cuh"
+#include "nibblebench/common/pipeline/wgmma_kernel_sm90.cuh"
+#include "nibblebench/w4a16/cuda/format.cuh"
 
 namespace nibblebench::w4a16::cuda {
 
-void launch_wgmma(const Operands& operands, const Tiling& tiling, Stream stream) {
-  with_format(operands, [&]<class F>(F) { launch_wgmma_as(wgmma_kernel_for<F>(tiling), operands, tiling, stream); });
+void launch_wgmma(const DeviceInfo& info, const Call& call) {
+  with_format(call, [&]<class F>(F) {
+    pipeline::launch_wgmma<F>(info, call.operands, call.parameters, call.tiling, call.stream);
+  });
 }
 
 }  // namespace nibblebench::w4a16::cuda

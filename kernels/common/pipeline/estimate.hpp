@@ -1,0 +1,10 @@
+#pragma once
+
+#include "nibblebench/common/pipeline/tiling.hpp"
+
+namespace nibblebench::pipeline {
+
+/// A model of a legal tiling's time, good enough to rank tilings. It knows the hardware, and no particular shape.
+double estimate_microseconds(const Tiling& tiling, const Task& task);
+
+}  // namespace nibblebench::pipeline

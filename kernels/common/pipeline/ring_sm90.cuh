@@ -1,0 +1,131 @@
+// The Hopper kernel's ring of stages in shared memory, and the two loaders that fill it.
+#pragma once
+
+#include "nibblebench/common/cuda/async_sm90.cuh"
+#include "nibblebench/common/cuda/launch.cuh"
+#include "nibblebench/common/pipeline/schedule.hpp"
+
+namespace nibblebench::pipeline::hopper {
+
+using sm90::Barrier;
+
+struct Plan {
+  Tiling tiling;
+  TileOrder order;
+  Schedule schedule;
+  PartialLayout partials;
+  Divisor row_groups;  ///< Warpgroups in each team.
+  bool maps_y;         ///< Whether the copy engine can store y.
+};
+
+/// Shared memory: the barriers, a persistent kernel's output tile, each stage's activations, each stage's weights.
+struct Ring {
+  std::uint32_t barriers;
+  std::uint32_t first_activations;
+  int activation_bytes;
+  int weight_bytes;
+  int stages;
+
+  __device__ Ring(std::uint32_t base, const Tiling& tiling, int tokens, const Blocks& blocks)
+      : barriers(base),
+        first_activations(base + kWgmmaBarrierBytes +
+                          (is_persistent(tiling.kernel) ? tiling.channels * tokens * 2 : 0)),
+        activation_bytes(tokens * kStepBytes),
+        weight_bytes(tiling.channels / kBlockChannels * blocks.block_bytes),
+        stages(tiling.stages) {}
+
+  [[nodiscard]] __device__ Barrier full(int slot) const { return {barriers + slot * Barrier::kBytes}; }
+  [[nodiscard]] __device__ Barrier empty(int slot) const { return full(kWgmmaMostStages + slot); }
+  [[nodiscard]] __device__ Barrier partials_received() const { return full(2 * kWgmmaMostStages); }
+  [[nodiscard]] __device__ std::uint32_t output() const { return barriers + kWgmmaBarrierBytes; }
+  [[nodiscard]] __device__ std::uint32_t activations(int slot) const {
+    return first_activations + slot * activation_bytes;
+  }
+  [[nodiscard]] __device__ std::uint32_t weights(int slot) const { return activations(stages) + slot * weight_bytes; }
+};
+
+/// A place in the ring, and the parity of its lap.
+struct Turn {
+  int slot = 0;
+  int parity = 0;
+
+  __device__ void advance(int slots, int stages) {
+    slot += slots;
+    if (slot >= stages) {
+      slot -= stages;
+      parity ^= 1;
+    }
+  }
+};
+
+/// A segment, placed in y.
+struct Job : Segment {
+  int first_token;
+  int first_channel;
+};
+
+/// Calls visit(job) for this thread block's work, in order. Every block has some.
+template <class Visit>
+__device__ inline void for_each_job(const Plan& plan, const Visit& visit) {
+  Schedule::Cursor cursor = plan.schedule.start(static_cast<int>(blockIdx.x));
+#pragma unroll 1
+  for (Segment segment = plan.schedule.next(cursor); segment.steps > 0; segment = plan.schedule.next(cursor)) {
+    const TileOrder::Place place = plan.order.place(segment.tile);
+    visit(Job{segment, place.token_tile * plan.tiling.tokens, place.channel_tile * plan.tiling.channels});
+  }
+}
+
+/// A warp initializes one barrier at a time, however many lanes ask, so the warps share the work.
+__device__ inline void init_barriers(const Ring& ring, const Plan& plan, int warp, int warps) {
+#pragma unroll 1
+  for (int slot = warp; slot < ring.stages; slot += warps) {
+    ring.full(slot).init(2);
+    ring.empty(slot).init(plan.row_groups.value() * kStripsPerBlock);
+  }
+  if (warp == warps - 1) ring.partials_received().init(1);
+  sm90::publish_barriers();
+}
+
+/// Weights are constants, so this does not wait for the previous kernel. Blocks past the last channel are left as
+/// they are: their sums are never stored.
+__device__ inline void load_weights(const Ring& ring, const Operands& operands, const Plan& plan) {
+  const Blocks& blocks = operands.blocks;
+  const int bytes = blocks.block_bytes;
+  Turn turn;
+  for_each_job(plan, [&](const Job& job) {
+    const int first_block = job.first_channel / kBlockChannels;
+    const int present = min(plan.tiling.channels / kBlockChannels, blocks.channel_blocks - first_block);
+    const std::uint8_t* from = operands.weights + blocks.offset(first_block, job.first_step);
+#pragma unroll 1
+    for (int step = 0; step < job.steps; ++step, from += bytes, turn.advance(1, ring.stages)) {
+      ring.empty(turn.slot).wait(turn.parity ^ 1);
+      ring.full(turn.slot).arrive_expecting(present * bytes);
+#pragma unroll 1
+      for (int b = 0; b < present; ++b) {
+        sm90::copy_bytes(ring.weights(turn.slot) + b * bytes, from + blocks.offset(b, 0), bytes, ring.full(turn.slot));
+      }
+    }
+  });
+}
+
+/// A step is two boxes, as the swizzle spans 128 bytes.
+__device__ inline void load_activations(const Ring& ring, const CUtensorMap& x, const Plan& plan) {
+  constexpr int kBoxColumns = kStepBytes / 4;
+  await_previous_kernel();
+  Turn turn;
+  for_each_job(plan, [&](const Job& job) {
+#pragma unroll 1
+    for (int step = job.first_step; step < job.first_step + job.steps; ++step, turn.advance(1, ring.stages)) {
+      const Barrier full = ring.full(turn.slot);
+      ring.empty(turn.slot).wait(turn.parity ^ 1);
+      full.arrive_expecting(ring.activation_bytes);
+#pragma unroll
+      for (int box = 0; box < 2; ++box) {
+        sm90::copy_box(ring.activations(turn.slot) + box * ring.activation_bytes / 2, x, job.first_token,
+                       (2 * step + box) * kBoxColumns, full);
+      }
+    }
+  });
+}
+
+}  // namespace nibblebench::pipeline::hopper

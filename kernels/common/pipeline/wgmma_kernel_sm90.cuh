@@ -1,0 +1,177 @@
+// Hopper. Weights are decoded in registers and are wgmma's A operand; tokens are its N dimension, so few tokens waste
+// nothing. One warp loads weights and another activations, through a ring of stages, for up to six warpgroups.
+#pragma once
+
+#include "nibblebench/common/cuda/tensor_map.hpp"
+#include "nibblebench/common/pipeline/format.cuh"
+#include "nibblebench/common/pipeline/outputs_sm90.cuh"
+
+namespace nibblebench::pipeline {
+namespace hopper {
+
+/// Decodes half a step and starts its multiplies, then waits for those of the previous half, so that the two overlap.
+template <class F, int Blocks, int TokenTiles>
+__device__ inline void multiply_half(typename F::Multiply::Sum (&sums)[Blocks][TokenTiles][4],
+                                     const typename F::Strip (&strips)[2], std::uint64_t x, int half) {
+  typename F::Multiply::Operand a[2][Blocks];
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+#pragma unroll
+    for (int b = 0; b < Blocks; ++b) {
+      a[i][b] = strips[b].decode(2 * half + i);
+      sm90::pin(a[i][b].registers);
+    }
+  }
+  sm90::begin_multiplies();
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int offset = half * TokenTiles * 8 * kStepBytes / 2 + i * kQuarterBytes;
+#pragma unroll
+    for (int b = 0; b < Blocks; ++b) F::Multiply::start(sums[b], a[i][b], x + offset / 16);
+  }
+  sm90::commit_multiplies();
+  sm90::await_multiplies<1>();
+}
+
+/// Adds this warp's turns of `steps` steps to the sums.
+template <class F, int Blocks, int TokenTiles>
+__device__ inline void multiply_steps(typename F::Multiply::Sum (&sums)[Blocks][TokenTiles][4],
+                                      typename F::Strip (&strips)[2], const Ring& ring, Turn& turn, int steps,
+                                      int k_groups, int block_bytes, const Seat& seat) {
+  const auto release = [&](int slot) {
+    if (sm90::elect_one()) ring.empty(slot).arrive();
+  };
+  sm90::pin(sums);
+  int previous_slot = -1;
+  int left = steps - seat.k_group;
+#pragma unroll 1
+  do {
+    ring.full(turn.slot).wait(turn.parity);
+#pragma unroll
+    for (int b = 0; b < Blocks; ++b) strips[b].load(ring.weights(turn.slot) + (seat.first_block + b) * block_bytes);
+    const std::uint64_t x = sm90::describe_swizzled(ring.activations(turn.slot));
+    multiply_half<F>(sums, strips, x, 0);
+    if (previous_slot >= 0) release(previous_slot);
+    multiply_half<F>(sums, strips, x, 1);
+    previous_slot = turn.slot;
+    turn.advance(k_groups, ring.stages);
+    left -= k_groups;
+  } while (left > 0);
+  sm90::await_multiplies<0>();
+  sm90::pin(sums);
+  release(previous_slot);
+}
+
+/// What the kernel takes, all of it in constant memory.
+template <class F>
+struct Arguments {
+  CUtensorMap x_map;
+  CUtensorMap y_map;
+  Operands operands;
+  Plan plan;
+  typename F::Parameters parameters;
+};
+
+template <class F, int Tokens, int Blocks>
+__device__ inline void multiply_jobs(const Arguments<F>& arguments, const Ring& ring, std::uint8_t* shared,
+                                     const Seat& seat) {
+  using Sum = typename F::Multiply::Sum;
+  using Relay = Handover<Sum, Blocks, Tokens / 8>;
+  constexpr bool kCanBalance = Tokens >= kFewestBalancedTokens;
+  const Operands& operands = arguments.operands;
+  const Plan& plan = arguments.plan;
+  const auto& parameters = arguments.parameters;
+  const bool persistent = is_persistent(plan.tiling.kernel);
+  const int block = static_cast<int>(blockIdx.x);
+  const typename F::Strip strip(parameters, seat.strip(), seat.lane);
+  typename F::Strip strips[2] = {strip, strip};
+  Turn turn{seat.k_group};
+  for_each_job(plan, [&](const Job& job) {
+    prefetch_finish<F>(parameters, operands.y, job.first_channel, plan.tiling.channels);
+    Sum sums[Blocks][Tokens / 8][4] = {};
+    if (kCanBalance && persistent && job.first_step > 0) Relay(operands.workspace, block - 1, plan, seat).take(sums);
+    multiply_steps<F>(sums, strips, ring, turn, job.steps, plan.tiling.k_groups, operands.blocks.block_bytes, seat);
+    if (!persistent) {
+      combine_and_store<F>(sums, ring, shared + kWgmmaBarrierBytes, parameters, operands.y, plan, job, seat);
+    } else if (kCanBalance && job.first_step + job.steps < operands.blocks.steps) {
+      Relay(operands.workspace, block, plan, seat).give(sums);
+    } else {
+      stage_and_store<F>(sums, ring, parameters, operands.y, arguments.y_map, plan, job, seat);
+    }
+  });
+  sm90::await_store_reads();  // shared memory must outlive them
+}
+
+template <class F, int Tokens, int Blocks>
+constexpr int kMostThreads =
+    std::min(wgmma_most_groups(Tokens, Blocks), F::kMostGroups) * sm90::kWarpgroupSize + wgmma_loader_threads(Blocks);
+
+template <class F, int Tokens, int Blocks>
+__global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
+    wgmma_gemm(const __grid_constant__ Arguments<F> arguments) {
+  extern __shared__ __align__(1024) std::uint8_t shared[];
+  const Plan& plan = arguments.plan;
+  // The shuffle keeps the address in a register; the compiler would otherwise read it again at every step.
+  const Ring ring(__shfl_sync(~0U, shared_address(shared), 0), plan.tiling, Tokens, arguments.operands.blocks);
+  const int warp = warp_index();
+  const int multiplying_warps = plan.row_groups.value() * plan.tiling.k_groups * kStripsPerBlock;
+  const int loader = warp - multiplying_warps;
+
+  if (loader == 1) sm90::prefetch_map(arguments.x_map);
+  if (loader < 0 && sm90::elect_one()) init_barriers(ring, plan, warp, multiplying_warps);
+  __syncthreads();
+  release_next_kernel();
+
+  if (loader >= 0) {
+    if constexpr (Blocks == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (loader == 0 && sm90::elect_one()) load_weights(ring, arguments.operands, plan);
+    if (loader == 1 && sm90::elect_one()) load_activations(ring, arguments.x_map, plan);
+  } else {
+    if constexpr (Blocks == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if (warp == 0 && plan.maps_y) sm90::prefetch_map(arguments.y_map);
+    const int group = warp / kStripsPerBlock;
+    const Seat seat{warp, static_cast<int>(threadIdx.x % kWarpSize), group / plan.row_groups,
+                    group % plan.row_groups * Blocks};
+    multiply_jobs<F, Tokens, Blocks>(arguments, ring, shared, seat);
+  }
+}
+
+template <class F>
+auto kernel_for(const Tiling& tiling) {
+  switch (tiling.tokens) {
+    case 8:
+      return wgmma_gemm<F, 8, 1>;
+    case 16:
+      return wgmma_gemm<F, 16, 1>;
+    case 32:
+      return wgmma_gemm<F, 32, 1>;
+    case 64:
+      return wgmma_gemm<F, 64, 1>;
+    default:
+      return wgmma_group_blocks(tiling) == 2 ? wgmma_gemm<F, 128, 2> : wgmma_gemm<F, 128, 1>;
+  }
+}
+
+}  // namespace hopper
+
+/// For a legal tiling whose kernel is_wgmma, from a file named *_sm90.cu.
+template <class F>
+void launch_wgmma(const DeviceInfo& info, const Operands& operands, const typename F::Parameters& parameters,
+                  const Tiling& tiling, Stream stream) {
+  const View& y = operands.y;
+  const TileOrder order = tile_order(tiling, y.rows, y.cols);
+  const hopper::Plan plan{.tiling = tiling,
+                          .order = order,
+                          .schedule = schedule_of(tiling, order.count, operands.blocks.steps, info.processors),
+                          .partials = partial_layout(tiling),
+                          .row_groups = Divisor(tiling.channels / (wgmma_group_blocks(tiling) * kBlockChannels)),
+                          .maps_y = is_persistent(tiling.kernel) && has_aligned_rows(y)};
+  const hopper::Arguments<F> arguments{sm90::map_swizzled_boxes(operands.x, tiling.tokens),
+                                       plan.maps_y ? sm90::map_swizzled_boxes(y, tiling.tokens) : CUtensorMap{},
+                                       operands, plan, parameters};
+  const LaunchShape shape{dim3(plan.schedule.blocks()), threads_of(tiling),
+                          static_cast<std::size_t>(shared_bytes_of(tiling, operands.blocks)), tiling.split};
+  launch(hopper::kernel_for<F>(tiling), shape, stream, arguments);
+}
+
+}  // namespace nibblebench::pipeline
