@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <array>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <stdexcept>
@@ -35,6 +37,23 @@ DEVICE_TEST_CASE("a recorded step works when it is replayed, and every timed ste
   CHECK(bytes_of(device, to) == bytes_of(device, from));
   REQUIRE(seconds.size() == 3);
   CHECK(seconds.back() > 0);
+}
+
+TEST_CASE("CPU threads that fill the processors are pinned while they are timed, and only then", "[device]") {
+  const auto allowed_processors = [] {
+    cpu_set_t allowed{};
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    return CPU_COUNT(&allowed);
+  };
+  const int all = allowed_processors();
+  if (all == 1) SKIP("needs two processors");
+  int while_timed = 0;
+  const std::array<Step, 1> steps{[&] { while_timed = allowed_processors(); }};
+  open_cpu(all)->time(steps);
+  CHECK(while_timed == 1);
+  CHECK(allowed_processors() == all);
+  open_cpu(all - 1)->time(steps);
+  CHECK(while_timed == all);
 }
 
 TEST_CASE("a failed capture leaves the GPU usable", "[device][cuda]") {

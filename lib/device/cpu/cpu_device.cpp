@@ -11,6 +11,7 @@
 #include <string>
 
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/device/cpu/pinned_team.hpp"
 #include "nibblebench/device/device.hpp"
 #include "nibblebench/device/digest.hpp"
 
@@ -114,6 +115,7 @@ class CpuDevice final : public Device {
   void synchronize() override {}
 
   std::vector<double> time(std::span<const Step> steps) override {
+    const PinnedTeam pinned(info_.processors);
     std::vector<double> seconds;
     for (const Step& step : steps) {
       const auto start = std::chrono::steady_clock::now();
