@@ -3,6 +3,7 @@ project(nibblebench VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Low-bit LLM kernels
 
 set(NIBBLEBENCH_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (when nvcc is found)")
 option(NIBBLEBENCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(NIBBLEBENCH_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 set(NIBBLEBENCH_PRESET "" CACHE STRING "The preset that made this build folder")
 option(NIBBLEBENCH_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -27,4 +28,7 @@ add_subdirectory(benchmarks)
 if(NIBBLEBENCH_TESTS)
   enable_testing()
   add_subdirectory(test)
+endif()
+if(NIBBLEBENCH_INSTALL)
+  include(cmake/install.cmake)
 endif()

@@ -10,5 +10,6 @@ nibblebench_library(benchmarks
 nibblebench_git_commit(nibblebench_benchmarks)
 
 add_executable(nibblebench main.cpp)
+add_executable(nibblebench::nibblebench ALIAS nibblebench)
 target_link_libraries(nibblebench PRIVATE nibblebench::benchmarks)
 nibblebench_compile_options(nibblebench)

@@ -10,7 +10,8 @@ nibblebench_dependency(hwy MINIMUM 1.2 TARGET hwy::hwy CONDA libhwy=1.4
   TURN_OFF HWY_ENABLE_TESTS HWY_ENABLE_EXAMPLES HWY_ENABLE_CONTRIB HWY_ENABLE_INSTALL)
 nibblebench_dependency(fmt MINIMUM 10 TARGET fmt::fmt CONDA fmt=12
   URL https://github.com/fmtlib/fmt/archive/12.2.0.tar.gz
-  SHA256 8b852bb5aa6e7d8564f9e81394055395dd1d1936d38dfd3a17792a02bebd7af0)
+  SHA256 8b852bb5aa6e7d8564f9e81394055395dd1d1936d38dfd3a17792a02bebd7af0
+  TURN_OFF FMT_INSTALL)
 nibblebench_dependency(nlohmann_json MINIMUM 3.11 TARGET nlohmann_json::nlohmann_json CONDA nlohmann_json=3.12
   URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
   SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
@@ -24,5 +25,6 @@ if(NIBBLEBENCH_TESTS)
     SHA256 0957cae5821b17ce07f0833aaa52b5137643a8382203221f363a8303c109af34)
 endif()
 nibblebench_resolve_dependencies()
+set(NIBBLEBENCH_SHIPPED_DEPENDENCIES benchmark fmt hwy)  # Their binaries are installed with ours.
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -26,6 +26,22 @@ function(nibblebench_cuda_sources target)
   target_link_libraries(${target} PRIVATE CUDA::cudart_static)
 endfunction()
 
+# target_link_libraries for an installed target, which must not need our dependencies' packages: a shipped one becomes
+# the copy of its binary, and one that is only headers drops out.
+function(nibblebench_link target scope)
+  foreach(item IN LISTS ARGN)
+    foreach(name IN LISTS nibblebench_dependencies)
+      if(item STREQUAL dependency_${name}_TARGET)
+        set(item $<BUILD_INTERFACE:${item}>)
+        if(name IN_LIST NIBBLEBENCH_SHIPPED_DEPENDENCIES)
+          list(APPEND item $<INSTALL_INTERFACE:nibblebench::third_party_${name}>)
+        endif()
+      endif()
+    endforeach()
+    target_link_libraries(${target} ${scope} ${item})
+  endforeach()
+endfunction()
+
 # A static library nibblebench::NAME from the current folder, whose headers are "nibblebench/NAME/...".
 # CUDA_SOURCES and CUDA_PRIVATE apply only to a build with CUDA.
 function(nibblebench_library name)
@@ -33,11 +49,13 @@ function(nibblebench_library name)
   set(target nibblebench_${name})
   add_library(${target} STATIC ${arg_SOURCES})
   add_library(nibblebench::${name} ALIAS ${target})
+  set_property(TARGET ${target} PROPERTY EXPORT_NAME ${name})
   set_property(GLOBAL APPEND PROPERTY NIBBLEBENCH_LIBRARIES ${target})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${NIBBLEBENCH_INCLUDE_DIR}/nibblebench/${name} SYMBOLIC)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${NIBBLEBENCH_INCLUDE_DIR}>)
   target_compile_features(${target} PUBLIC cxx_std_20)
-  target_link_libraries(${target} PUBLIC ${arg_PUBLIC} PRIVATE fmt::fmt ${arg_PRIVATE})
+  nibblebench_link(${target} PUBLIC ${arg_PUBLIC})
+  nibblebench_link(${target} PRIVATE fmt::fmt ${arg_PRIVATE})
   nibblebench_compile_options(${target})
   if(NIBBLEBENCH_HAS_CUDA AND arg_CUDA_SOURCES)
     nibblebench_cuda_sources(${target} ${arg_CUDA_SOURCES})
@@ -48,8 +66,8 @@ endfunction()
 # A family of kernels: a library that an inference engine can link alone.
 function(nibblebench_family name)
   nibblebench_library(${name} ${ARGN})
-  target_link_libraries(nibblebench_${name} PUBLIC nibblebench::device nibblebench::common
-    PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+  nibblebench_link(nibblebench_${name} PUBLIC nibblebench::device nibblebench::common)
+  nibblebench_link(nibblebench_${name} PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 endfunction()
 
 # Gives a target of the current folder "nibblebench/git_commit.hpp". A new commit recompiles one three-line file.
