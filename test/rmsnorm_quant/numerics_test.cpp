@@ -42,13 +42,16 @@ void for_each_path(Device& device, const char* variant, const Problem& problem, 
   for (const Config& config : variant_named(device, variant).legal_configs(device.info(), problem)) run(config);
 }
 
-/// With x = 1 and no eps the norm changes nothing, so the fused kernel quantizes the gain itself.
+/// With x = 1 and no eps the norm changes nothing, so the kernel quantizes the gain itself.
+Inputs inputs_giving(Device& device, DType dtype, const Values& y) {
+  return {.x = constant(device, dtype, 1, std::ssize(y), 1),
+          .weight = test::tabulate(device, dtype, 1, std::ssize(y), [&](auto, auto i) { return y[i]; })};
+}
+
 void quantize(Device& device, DType dtype, DType quant, const Values& y, std::optional<float> scale_ub,
               const std::function<void(const NamedTensors&)>& judge) {
   const Problem problem{1, std::ssize(y), dtype, false, quant, 0, scale_ub};
-  const Inputs inputs{.x = constant(device, dtype, 1, problem.hidden, 1),
-                      .weight = test::tabulate(device, dtype, 1, problem.hidden, [&](auto, auto i) { return y[i]; })};
-  for_each_path(device, "auto", problem, inputs, judge);
+  for_each_path(device, "auto", problem, inputs_giving(device, dtype, y), judge);
 }
 
 /// The most steps by which codes differ, and the share of them that do.
@@ -123,6 +126,15 @@ DEVICE_TEST_CASE("e4m3 codes saturate under scale_ub", "[rmsnorm_quant]") {
       CHECK(values(out, "q") == Values{448, 448, 448, 448, -448, 16, 20, 0x1p-8});
     });
   }
+  for (const DType dtype : kTypes) {
+    Values y(1024, 60000);
+    y.back() = -y.back();
+    quantize(device, dtype, e4m3, y, 1e-3F, [](const NamedTensors& out) {
+      const Values codes = values(out, "q");
+      CHECK(std::ranges::count(codes, 448.0F) == 1023);
+      CHECK(codes.back() == -448);
+    });
+  }
   quantize(device, f32, e4m3, {FLT_MAX, -FLT_MAX, 0, 1}, 0,
            [](const NamedTensors& out) { CHECK(values(out, "q") == Values{448, -448, 0, 448}); });
 }
@@ -147,6 +159,32 @@ DEVICE_TEST_CASE("e4m3 codes are those of a true division, at and beside every t
   }
 }
 
+DEVICE_TEST_CASE("the codes of 16-bit values are exact for every mantissa of the value and of the peak",
+                 "[rmsnorm_quant]") {
+  constexpr std::int64_t kMantissas = 128;
+  for (const DType dtype : {bf16, f16}) {
+    for (const DType quant : {i8, e4m3}) {
+      for (std::int64_t peak = 0; peak < kMantissas; ++peak) {
+        // Descends from the peak through 21 binades, to well below the smallest code.
+        Values y;
+        for (std::int64_t step = 0; step < 21 * kMantissas; ++step) {
+          const float magnitude = float_from_bf16(static_cast<std::uint16_t>(0x4600 + peak - step));
+          y.push_back(step % 3 == 0 ? -magnitude : magnitude);
+        }
+        const float scale = -y.front() / (quant == i8 ? 127.0F : 448.0F);
+        Values wanted;
+        for (const float value : y) {
+          wanted.push_back(quant == i8 ? std::rint(value * (1 / scale))
+                                       : float_from_e4m3(e4m3_from_float(value / scale)));
+        }
+        const Problem problem{1, std::ssize(y), dtype, false, quant, 0};
+        CAPTURE(peak);
+        REQUIRE(values(run_checked(device, "auto", problem, inputs_giving(device, dtype, y)), "q") == wanted);
+      }
+    }
+  }
+}
+
 TEST_CASE("Divisor gives the correctly rounded quotient", "[rmsnorm_quant]") {
   const auto between_1_and_2 = [](std::uint64_t bits) {
     return std::bit_cast<float>(static_cast<std::uint32_t>(0x3f800000 | (bits & 0x7fffff)));
@@ -165,11 +203,11 @@ DEVICE_TEST_CASE("a row of zeros gives zero codes and a finite scale, and leaves
   for (const DType quant : {i8, e4m3}) {
     for (const char* variant : {"auto", "unfused"}) {
       for (const std::int64_t tokens : {1, 3}) {
-        const Problem problem{tokens, 64, bf16, false, quant, tokens == 1 ? 0 : 1e-6F};
+        const Problem problem{tokens, 640, bf16, false, quant, tokens == 1 ? 0 : 1e-6F};
         const Inputs inputs = make_inputs(device, problem);
         device.fill_bytes(inputs.x.slice_rows(0, 1), 0);
         for_each_path(device, variant, problem, inputs, [&](const NamedTensors& out) {
-          CHECK(test::bytes_of(test::cpu(), out.at("q").slice_rows(0, 1)) == std::vector<std::uint8_t>(64));
+          CHECK(test::bytes_of(test::cpu(), out.at("q").slice_rows(0, 1)) == std::vector<std::uint8_t>(640));
           CHECK(std::isfinite(values(out, "scale").front()));
         });
       }

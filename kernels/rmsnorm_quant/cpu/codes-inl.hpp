@@ -1,0 +1,185 @@
+// Encoders: each turns one block of y into its codes. Included once for each Highway target.
+#if defined(NIBBLEBENCH_RMSNORM_QUANT_CPU_CODES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef NIBBLEBENCH_RMSNORM_QUANT_CPU_CODES_INL
+#undef NIBBLEBENCH_RMSNORM_QUANT_CPU_CODES_INL
+#else
+#define NIBBLEBENCH_RMSNORM_QUANT_CPU_CODES_INL
+#endif
+
+#include <algorithm>
+#include <array>
+
+#include "nibblebench/core/float_formats.hpp"
+#include "nibblebench/rmsnorm_quant/cpu/pairs-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE {
+
+/// Elements in a step of every pass: one cache line of codes, and two of the widest pairs.
+constexpr int kBlock = 64;
+
+constexpr hn::Repartition<std::int32_t, Floats> kInts;
+constexpr hn::Repartition<std::int16_t, Floats> kShorts;
+constexpr hn::Repartition<std::int8_t, Floats> kBytes;
+constexpr int kCodesPerVector = 2 * kPairSize;
+
+using Ints = hn::Vec<decltype(kInts)>;
+using Shorts = hn::Vec<decltype(kShorts)>;
+using Bytes = hn::Vec<decltype(kBytes)>;
+
+/// The low halves of a pair's lanes, in the elements' order.
+template <DType Type>
+HWY_INLINE Shorts low_halves(Ints a, Ints b) {
+  if constexpr (Type == DType::bf16) {
+    return hn::OddEven(hn::BitCast(kShorts, hn::ShiftLeft<16>(b)), hn::BitCast(kShorts, a));
+  } else {
+    return hn::BitCast(kShorts, hn::OrderedTruncate2To(kHalves, hn::BitCast(kWords, a), hn::BitCast(kWords, b)));
+  }
+}
+
+/// Stores the saturated shorts(i) of every pair of a block.
+template <class ShortsAt>
+HWY_INLINE void store_bytes(std::int8_t* codes, const ShortsAt& shorts) {
+#pragma GCC unroll 4
+  for (int i = 0; i < kBlock; i += kCodesPerVector) {
+    hn::StoreU(hn::OrderedDemote2To(kBytes, shorts(i), shorts(i + kPairSize)), kBytes, codes + i);
+  }
+}
+
+/// rne(y·factor), which must lie within int8.
+template <DType Type>
+struct Int8Encoder {
+  float factor;
+
+  HWY_INLINE void operator()(const Stored<Type>* y, std::int8_t* codes) const {
+    store_bytes(codes, [&](int i) HWY_ATTR {
+      // The sum's last bit has the weight 1, so its low half is the rounded value.
+      const Pair sum = load_pair<Type>(y + i) * pair_of(factor) + pair_of(0x1.8p23F);
+      return low_halves<Type>(hn::BitCast(kInts, sum.a), hn::BitCast(kInts, sum.b));
+    });
+  }
+};
+
+/// Completes e4m3 codes from their magnitudes, which saturate, and the signs of y.
+template <DType Type>
+HWY_INLINE Bytes signed_codes(Bytes magnitudes, const Stored<Type>* y) {
+  const auto like_y = [&](int i) HWY_ATTR {
+    if constexpr (Type == DType::f32) {
+      const Pair values = load_pair<Type>(y + i);
+      return hn::OrderedDemote2To(kShorts, hn::BitCast(kInts, values.a), hn::BitCast(kInts, values.b));
+    } else {
+      return hn::BitCast(kShorts, hn::LoadU(kHalves, y + i));
+    }
+  };
+  const Bytes signs = hn::OrderedDemote2To(kBytes, like_y(0), like_y(kPairSize));
+  return hn::OrAnd(hn::Min(magnitudes, hn::Set(kBytes, 0x7e)), signs, hn::SignBit(kBytes));
+}
+
+/// e4m3(y / operand), or e4m3(y·operand).
+template <DType Type, bool Divide>
+class E4m3Encoder {
+ public:
+  explicit E4m3Encoder(float operand) : operand_(operand) {}
+
+  /// What is rescaled to 1.
+  [[nodiscard]] float unit() const { return Divide ? operand_ : 1 / operand_; }
+
+  HWY_INLINE void operator()(const Stored<Type>* y, std::int8_t* codes) const {
+#pragma GCC unroll 4
+    for (int i = 0; i < kBlock; i += kCodesPerVector) {
+      const Bytes magnitudes = hn::OrderedDemote2To(kBytes, magnitudes_of(y + i), magnitudes_of(y + i + kPairSize));
+      hn::StoreU(signed_codes<Type>(magnitudes, y + i), kBytes, codes + i);
+    }
+  }
+
+ private:
+  static constexpr std::int16_t kOrigin = (127 - 6 + 20) << 7;
+
+  /// 16 times the code, plus kOrigin. Adding 2²⁰ times its binade rounds a magnitude to e4m3's steps, and leaves their
+  /// number in the sum's low half and the exponent in its high half.
+  [[nodiscard]] HWY_INLINE Ints sixteenths(Vector y) const {
+    const Vector by = hn::Set(kFloats, operand_);
+    const Vector magnitude = Divide ? hn::Div(hn::Abs(y), by) : hn::Mul(hn::Abs(y), by);
+    const Vector binade = hn::Max(hn::And(magnitude, hn::Inf(kFloats)), hn::Set(kFloats, 0x1p-6F));
+    const Vector sum = hn::MulAdd(binade, hn::Set(kFloats, 0x1p20F), magnitude);
+    return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sum), hn::BitCast(kShorts, hn::Set(kInts, 0x10010)));
+  }
+
+  HWY_INLINE Shorts magnitudes_of(const Stored<Type>* y) const {
+    const Pair values = load_pair<Type>(y);
+    const Ints a = sixteenths(values.a);
+    const Ints b = sixteenths(values.b);
+    const Shorts both = Type == DType::bf16 ? low_halves<Type>(a, b) : hn::OrderedDemote2To(kShorts, a, b);
+    return hn::ShiftRight<4>(hn::Sub(both, hn::Set(kShorts, kOrigin)));
+  }
+
+  float operand_;
+};
+
+/// The same codes for bf16, with half the instructions. Doubling y adds 128 to its bits and 8 to a normal code, so the
+/// code is (bits + an offset) / 16, where the offset depends on the mantissa alone. A code's step is more than eight
+/// mantissas wide, so one offset serves each run of eight, and the 16 offsets fit a byte shuffle.
+template <bool Divide>
+class TabledE4m3Encoder {
+ public:
+  using Exact = E4m3Encoder<DType::bf16, Divide>;
+
+  /// The table takes as long as a few blocks, and holds for normal y.
+  static bool suits(const Exact& exact, int length) {
+    return length >= 8 * kBlock && exact.unit() > 0x1p-100F && exact.unit() < 0x1p100F;
+  }
+
+  explicit TabledE4m3Encoder(const Exact& exact) : exact_(exact) {
+    constexpr int kMantissas = 128;
+    const int binade = bf16_from_float(exact.unit()) / kMantissas * kMantissas;
+    std::array<std::uint16_t, kMantissas> samples;
+    std::array<std::int8_t, kMantissas> codes;
+    for (int i = 0; i < kMantissas; ++i) samples[i] = static_cast<std::uint16_t>(binade + i);
+    for (int i = 0; i < kMantissas; i += kBlock) exact(&samples[i], &codes[i]);
+
+    // The offsets differ from this one by less than 64, so that the differences fit signed bytes.
+    const int typical = 16 * codes[0];
+    for (int run = 0; run < kRuns; ++run) {
+      const std::int8_t* code = &codes[8 * run];
+      // The offset takes the run's last code to a multiple of 16 at the first mantissa that has it.
+      const auto before_step = static_cast<int>(std::count(code, code + 8, code[0])) % 8;
+      differences_[run] = static_cast<std::uint8_t>(16 * code[7] - (8 * run + before_step) - typical + kLift);
+    }
+    // An index's high byte is 0, so every lookup also brings the first entry in its high byte.
+    common_ = static_cast<std::int16_t>(typical - binade - kLift - 256 * differences_[0]);
+  }
+
+  HWY_INLINE void operator()(const std::uint16_t* y, std::int8_t* codes) const {
+    Bytes smallest = hn::Set(kBytes, kSmallestNormal);
+#pragma GCC unroll 4
+    for (int i = 0; i < kBlock; i += kCodesPerVector) {
+      const Bytes magnitudes = hn::OrderedDemote2To(kBytes, magnitudes_of(y + i), magnitudes_of(y + i + kPairSize));
+      smallest = i == 0 ? magnitudes : hn::Min(smallest, magnitudes);
+      hn::StoreU(signed_codes<DType::bf16>(magnitudes, y + i), kBytes, codes + i);
+    }
+    // Subnormal codes follow another law, and are rare.
+    if (HWY_UNLIKELY(!hn::AllFalse(kBytes, hn::Lt(smallest, hn::Set(kBytes, kSmallestNormal))))) exact_(y, codes);
+  }
+
+ private:
+  static constexpr int kRuns = 16;
+  static constexpr int kLift = 64;  ///< Makes the differences positive.
+  static constexpr std::int8_t kSmallestNormal = 8;
+
+  HWY_INLINE Shorts magnitudes_of(const std::uint16_t* y) const {
+    const Shorts bits = hn::And(hn::BitCast(kShorts, hn::LoadU(kHalves, y)), hn::Set(kShorts, 0x7fff));
+    const Shorts run = hn::And(hn::ShiftRight<3>(bits), hn::Set(kShorts, kRuns - 1));
+    const auto table = hn::LoadDup128(hn::Repartition<std::uint8_t, Floats>(), differences_.data());
+    const Shorts offset = hn::TableLookupBytes(table, run);
+    return hn::ShiftRight<4>(hn::Add(hn::Add(bits, hn::Set(kShorts, common_)), offset));
+  }
+
+  Exact exact_;
+  std::array<std::uint8_t, kRuns> differences_;
+  std::int16_t common_;
+};
+
+}  // namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
