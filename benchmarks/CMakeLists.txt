@@ -1,6 +1,6 @@
 # All of the program but main, so that another program can add its own variants or families.
 nibblebench_library(benchmarks
-  SOURCES catalogue.cpp dense.cpp gemm.cpp gemm_summary.cpp options.cpp plan.cpp program.cpp
+  SOURCES catalogue.cpp dense.cpp gemm.cpp gemm_summary.cpp options.cpp patch.cpp plan.cpp program.cpp
     row_tuner.cpp table.cpp w4a16.cpp
     lines.cpp rmsnorm_quant.cpp unpack.cpp
     models.cpp saved_outputs.cpp selection.cpp user_tensors.cpp

@@ -5,6 +5,7 @@
 
 #include "nibblebench/benchmarks/family.hpp"
 #include "nibblebench/dense/family.hpp"
+#include "nibblebench/dense/patch_family.hpp"
 #include "nibblebench/rmsnorm_quant/family.hpp"
 #include "nibblebench/unpack/family.hpp"
 #include "nibblebench/w4a16/family.hpp"
@@ -12,6 +13,7 @@
 namespace nibblebench::benchmarks {
 
 Family dense_family(std::vector<dense::Variant> variants = dense::variants());
+Family patch_family(std::vector<dense::patch::Variant> variants = dense::patch::variants());
 Family w4a16_family(std::vector<w4a16::Variant> variants = w4a16::variants());
 Family unpack_family(std::vector<unpack::Variant> variants = unpack::variants());
 Family rmsnorm_quant_family(std::vector<rmsnorm_quant::Variant> variants = rmsnorm_quant::variants());

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <span>
+
 #include "nibblebench/common/product_judge.hpp"
 #include "nibblebench/core/errors.hpp"
 
@@ -33,13 +35,22 @@ Tensor checked_weight_rows(const Product& product, std::int64_t first, std::int6
   return rows;
 }
 
-Check check_product(Device& device, const Product& product, ConstView y) {
-  validate(product, y);
-  if (y.empty()) return {};
-  const Finding worst = judge(device, product, {y, product.bias, product.x.cols});
+Finding worst_of(Device& device, ConstView findings) {
+  const Tensor host = device.download(findings);
+  Finding worst{};
+  for (const Finding& finding : std::span(host.row<Finding>(), host.bytes() / sizeof(Finding))) worst.merge(finding);
+  return worst;
+}
+
+Check verdict(const Finding& worst) {
   if (worst.error == 0) return {};
   return {worst.error, fmt::format("y[{}, {}] is {:.9g}, but the reference is {:.9g}", worst.token, worst.channel,
                                    worst.got, worst.reference)};
+}
+
+Check check_product(Device& device, const Product& product, ConstView y) {
+  validate(product, y);
+  return y.empty() ? Check() : verdict(judge(device, product, {y, product.bias, product.x.cols}));
 }
 
 }  // namespace nibblebench

@@ -1,4 +1,4 @@
-// What the two devices' product checks share: the tolerance, which docs/checking.md derives, and their entry points.
+// What the checks of products share: the tolerance, which docs/checking.md derives, and their entry points.
 #pragma once
 
 #include <cmath>
@@ -26,6 +26,8 @@ struct Reference {
     swing += fabs(part);
   }
 };
+
+NIBBLEBENCH_HOST_DEVICE constexpr double fourth_power(double value) { return (value * value) * (value * value); }
 
 /// `norms` is the product of the 4-norms of the output's rows of x and w.
 NIBBLEBENCH_HOST_DEVICE inline double tolerance(DType dtype, std::int64_t k, Reference reference, double norms) {
@@ -73,6 +75,11 @@ struct Outputs {
     return {error >= 0 ? error : HUGE_VAL, got, reference.value, token, channel};  // a NaN compares false
   }
 };
+
+/// The worst of the findings that fill a u8 view on the device.
+Finding worst_of(Device& device, ConstView findings);
+
+Check verdict(const Finding& worst);
 
 /// Product::weight_rows, with its result validated.
 Tensor checked_weight_rows(const Product& product, std::int64_t first, std::int64_t count);

@@ -12,10 +12,6 @@ void require_activation_type(DType dtype) {
   if (!is_activation_type(dtype)) throw InputError(fmt::format("dense takes f16, bf16 or f32, not {}", name_of(dtype)));
 }
 
-void require_no_config(std::string_view config) {
-  if (!config.empty()) throw InputError(fmt::format("dense has no configs on a CPU, but '{}' was given", config));
-}
-
 void require_aligned(std::string_view name, ConstView view, std::size_t alignment) {
   if (reinterpret_cast<std::uintptr_t>(view.data) % alignment != 0) {
     throw InputError(fmt::format("{} must be aligned to {} bytes", name, alignment));
@@ -28,11 +24,13 @@ void require_workspace(ConstView workspace, std::size_t bytes, std::size_t align
   require_aligned("the workspace", workspace, alignment);
 }
 
-Tensor given_or_random(Device& device, std::string_view name, ConstView given, ConstView shape, std::uint64_t seed,
-                       Normal normal) {
-  if (given.empty()) return device.random(shape.dtype, shape.rows, shape.cols, seed, normal);
-  require_shape(name, given, shape.dtype, shape.rows, shape.cols);
-  return device.upload(given);
+Work product_work(std::int64_t m, std::int64_t k, std::int64_t n, DType dtype) {
+  const auto area = [](std::int64_t rows, std::int64_t cols) {
+    return static_cast<double>(rows) * static_cast<double>(cols);
+  };
+  return {.flops = 2 * area(m, n) * static_cast<double>(k),
+          .bytes = (area(m, k) + area(n, k) + area(m, n)) * static_cast<double>(size_of(dtype)),
+          .operand_type = dtype};
 }
 
 Normal weight_distribution(std::int64_t k) { return {.deviation = 1 / std::sqrt(static_cast<float>(k))}; }

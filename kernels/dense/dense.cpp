@@ -12,12 +12,15 @@ namespace nibblebench::dense {
 namespace {
 
 Prepared prepare_on_cpu(Device& device, ConstView w, std::int64_t m, std::string_view config) {
-  require_no_config(config);
-  return {.weights = cpu::pack(w, device.stream().threads),
+  const int threads = device.stream().threads;
+  return {.weights = cpu::pack(w, threads),
           .workspace_bytes = simd::panel_workspace_bytes(m, w.cols),
-          .launch = [](const Arguments& arguments, Stream stream) {
-            require_workspace(arguments.workspace, simd::panel_workspace_bytes(arguments.x.rows, arguments.x.cols), 16);
-            cpu::gemm(arguments.x, arguments.weights, {}, arguments.y, arguments.workspace.data, stream);
+          .config = std::string(cpu::schedule(config, m, w.rows, threads).config),
+          .launch = [config = std::string(config)](const Arguments& arguments, Stream stream) {
+            const auto& [x, weights, y, workspace] = arguments;
+            require_workspace(workspace, simd::panel_workspace_bytes(x.rows, x.cols), 16);
+            cpu::gemm({x, {}, y, workspace.data}, weights, cpu::schedule(config, y.rows, y.cols, stream.threads),
+                      stream);
           }};
 }
 

@@ -29,7 +29,8 @@ struct Prepared {
 };
 
 /// `w` is [N, K] on the device. On a GPU `config` names the weights' layout, "nk" or "kn"; when it is empty both are
-/// timed at M tokens for a few milliseconds, and the faster is kept. Throws InputError.
+/// timed at M tokens for a few milliseconds, and the faster is kept. On a CPU an empty one is chosen by rule, and any
+/// other comes from the tuner. Throws InputError.
 Prepared prepare(Device& device, const Tensor& w, std::int64_t m, std::string_view config = {});
 
 }  // namespace nibblebench::dense

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "nibblebench/common/cpu/panel_schedule.hpp"
 #include "nibblebench/common/product_check.hpp"
 #include "nibblebench/core/errors.hpp"
 #include "nibblebench/dense/arguments.hpp"
@@ -50,25 +51,25 @@ Params params(const Problem& problem) {
   return Params().add("m", problem.m).add("k", problem.k).add("n", problem.n).add("dtype", problem.dtype);
 }
 
-Work work(const Problem& problem) {
-  const auto m = static_cast<double>(problem.m);
-  const auto k = static_cast<double>(problem.k);
-  const auto n = static_cast<double>(problem.n);
-  return {.flops = 2 * m * k * n,
-          .bytes = (m * k + n * k + m * n) * static_cast<double>(size_of(problem.dtype)),
-          .operand_type = problem.dtype};
-}
+Work work(const Problem& problem) { return product_work(problem.m, problem.k, problem.n, problem.dtype); }
 
 Inputs make_inputs(Device& device, const Problem& problem, const Inputs& given) {
   validate(problem);
-  return {.x = given_or_random(device, "x", given.x, shape_only(problem.dtype, problem.m, problem.k), kActivationSeed),
-          .w = given_or_random(device, "w", given.w, shape_only(problem.dtype, problem.n, problem.k), kWeightSeed,
-                               weight_distribution(problem.k))};
+  const auto make = [&](std::string_view name, ConstView own, std::int64_t rows, std::uint64_t seed, Normal normal) {
+    if (own.empty()) return device.random(problem.dtype, rows, problem.k, seed, normal);
+    require_shape(name, own, problem.dtype, rows, problem.k);
+    return device.upload(own);
+  };
+  return {.x = make("x", given.x, problem.m, kActivationSeed, {}),
+          .w = make("w", given.w, problem.n, kWeightSeed, weight_distribution(problem.k))};
 }
 
 const std::vector<Variant>& variants() {
   static const std::vector<Variant> table{
-      {.name = "auto", .device = DeviceKind::cpu, .prepare = prepare_variant},
+      {.name = "auto",
+       .device = DeviceKind::cpu,
+       .configs = [](const DeviceInfo&, const Problem&) { return simd::schedule_configs(); },
+       .prepare = prepare_variant},
 #if NIBBLEBENCH_HAS_CUDA
       {.name = "cublas",
        .device = DeviceKind::cuda,

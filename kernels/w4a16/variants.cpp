@@ -1,5 +1,6 @@
 #include "nibblebench/common/pipeline/choose.hpp"
 #include "nibblebench/w4a16/awq/variant.hpp"
+#include "nibblebench/w4a16/cpu/gemm.hpp"
 #include "nibblebench/w4a16/cuda/gemm.hpp"
 #include "nibblebench/w4a16/family.hpp"
 #include "nibblebench/w4a16/marlin/variant.hpp"
@@ -10,6 +11,7 @@ namespace {
 std::vector<Config> auto_configs(const DeviceInfo& info, const Problem& problem) {
   std::vector<Config> configs;
   if (problem.m == 0) return configs;
+  if (info.kind == DeviceKind::cpu) return simd::schedule_configs();
   const Layout layout{info.kind, problem.dtype, problem.k, problem.n, problem.group, problem.zero_point};
   for (const auto& tiling : ranked_tilings(cuda::task_of(info, layout, problem.m))) configs.push_back(text_of(tiling));
   return configs;
@@ -21,6 +23,8 @@ Prepared prepare_auto(Device& device, const Problem& problem, const Inputs& inpu
   const bool on_gpu = info.kind == DeviceKind::cuda;
   if (on_gpu && problem.m > 0) {
     config = text_of(choose_tiling(cuda::task_of(info, packed.layout, problem.m), config));
+  } else if (!on_gpu) {
+    config = cpu::schedule(config, problem.m, problem.n, info.processors).config;
   }
   return {.weights = packed.data,
           .workspace_bytes = workspace_bytes(info, packed.layout, inputs.x),
@@ -35,7 +39,7 @@ Prepared prepare_auto(Device& device, const Problem& problem, const Inputs& inpu
 
 const std::vector<Variant>& variants() {
   static const std::vector<Variant> table = {
-      {.name = "auto", .device = DeviceKind::cpu, .prepare = prepare_auto},
+      {.name = "auto", .device = DeviceKind::cpu, .configs = auto_configs, .prepare = prepare_auto},
 #if NIBBLEBENCH_HAS_CUDA
       {.name = "auto", .device = DeviceKind::cuda, .configs = auto_configs, .prepare = prepare_auto},
       awq::variant(),

@@ -43,7 +43,9 @@ std::int64_t cpu_gather_bytes(const Layout& layout, std::int64_t m) {
                           : 0;
 }
 
-void cpu_gemm(const Layout& layout, Arguments arguments, const std::int32_t* order, Stream stream) {
+void cpu_gemm(const Layout& layout, Arguments arguments, const std::int32_t* order, std::string_view config,
+              Stream stream) {
+  const simd::Schedule schedule = cpu::schedule(config, arguments.x.rows, layout.n, stream.threads);
   if (layout.reordered) {
     const ConstView x = arguments.x;
     const View gathered{arguments.workspace.data, layout.dtype, x.rows, layout.packed_k};
@@ -57,7 +59,7 @@ void cpu_gemm(const Layout& layout, Arguments arguments, const std::int32_t* ord
     arguments.x = gathered;
     arguments.workspace = arguments.workspace.slice_cols(used, arguments.workspace.cols - used);
   }
-  cpu::gemm(layout, arguments, stream);
+  cpu::gemm(layout, arguments, schedule, stream);
 }
 
 }  // namespace
@@ -83,7 +85,7 @@ PackedWeights pack(Device& device, const Int4View& weights) {
 std::size_t workspace_bytes(const DeviceInfo& info, const Layout& layout, ConstView x) {
   if (x.rows == 0) return 0;
   if (layout.device == DeviceKind::cuda) return cuda::workspace_bytes(info, layout, x);
-  return cpu_gather_bytes(layout, x.rows) + cpu::workspace_bytes(layout, x.rows, info.processors);
+  return cpu_gather_bytes(layout, x.rows) + cpu::workspace_bytes(layout, x.rows);
 }
 
 void gemm(const DeviceInfo& info, const Layout& layout, const Arguments& arguments, Stream stream,
@@ -98,9 +100,8 @@ void gemm(const DeviceInfo& info, const Layout& layout, const Arguments& argumen
           ? reinterpret_cast<const std::int32_t*>(arguments.weights.row<std::byte>() + order_offset(layout))
           : nullptr;
   if (layout.device == DeviceKind::cpu) {
-    if (!config.empty()) throw InputError(fmt::format("w4a16 has no configs on a CPU, but was given '{}'", config));
-    stream.threads = std::clamp(stream.threads, 1, info.processors);  // what the workspace has room for
-    cpu_gemm(layout, arguments, order, stream);
+    stream.threads = std::max(stream.threads, 1);
+    cpu_gemm(layout, arguments, order, config, stream);
   } else {
 #if NIBBLEBENCH_HAS_CUDA
     cuda::gemm(info, layout, arguments, order,

@@ -19,11 +19,12 @@ Tensor multiply(const w4a16::Problem& problem, const w4a16::Inputs& inputs) {
     return tensor;
   };
   const Tensor packed = poisoned(w4a16::cpu::packed_bytes(layout));
-  const Tensor workspace = poisoned(w4a16::cpu::workspace_bytes(layout, inputs.x.rows, cpu().stream().threads));
+  const Tensor workspace = poisoned(w4a16::cpu::workspace_bytes(layout, inputs.x.rows));
   Tensor y = host_tensor(problem.dtype, inputs.x.rows, problem.n);
   cpu().fill_bytes(y, 0xff);
   w4a16::cpu::pack(cpu(), layout, view_of(inputs.weights), packed);
-  w4a16::cpu::gemm(layout, {inputs.x, packed, inputs.bias, y, workspace}, cpu().stream());
+  w4a16::cpu::gemm(layout, {inputs.x, packed, inputs.bias, y, workspace}, w4a16::cpu::schedule({}, y.rows, y.cols, 2),
+                   cpu().stream());
   return y;
 }
 
@@ -53,7 +54,7 @@ TEST_CASE("every SIMD target decodes every 4-bit format", "[w4a16][cpu]") {
                                .group = GENERATE(32, 96, 256, 512, kPerChannel),
                                .zero_point = GENERATE(ZeroPoint::shift, ZeroPoint::integer, ZeroPoint::symmetric),
                                .bias = true};
-  check_every_target(problem, w4a16::make_inputs(cpu(), problem), {1, 2, 3, 4, 11, 23});
+  check_every_target(problem, w4a16::make_inputs(cpu(), problem), {1, 2, 3, 4, 7, 23});
 }
 
 TEST_CASE("one token is right on a long K with one-sided activations", "[w4a16][cpu]") {

@@ -68,12 +68,6 @@ constexpr std::int64_t kSlabTokens = std::int64_t{8} * kTaskTokens;
 /// An odd number of cache lines, so that the rows of a tile fall in different cache sets.
 constexpr std::int64_t wide_stride(std::int64_t k) { return round_up(k, 32) + 16; }
 
-/// Narrower tasks when there would be too few to keep every thread busy.
-std::int64_t task_channels(std::int64_t token_blocks, std::int64_t n, int threads) {
-  const std::int64_t share = ceil_div(token_blocks * n, std::int64_t{4} * threads);
-  return std::min<std::int64_t>(round_up(share, kChannelMultiple), kTaskChannels);
-}
-
 ConstView widen_inputs(ConstView x, void* workspace, int threads) {
   constexpr std::int64_t kWorthThreads = 1 << 16;
   const View wide{workspace, DType::f32, x.rows, round_up(x.cols, kStep), wide_stride(x.cols)};
@@ -85,10 +79,10 @@ ConstView widen_inputs(ConstView x, void* workspace, int threads) {
   return wide;
 }
 
-void run_tasks(ConstView wide, ConstView bias, View y, int threads, const std::function<void(const Task&)>& run_task) {
+void run_tasks(ConstView wide, ConstView bias, View y, const Schedule& schedule, int threads, const RunTask& run_task) {
   const std::int64_t token_blocks = ceil_div(y.rows, kTaskTokens);
   const std::int64_t tokens = ceil_div(y.rows, token_blocks);
-  const std::int64_t channels = task_channels(token_blocks, y.cols, threads);
+  const std::int64_t channels = schedule.channels;
   const std::int64_t channel_blocks = ceil_div(y.cols, channels);
 #pragma omp parallel for num_threads(threads) schedule(dynamic)
   for (std::int64_t index = 0; index < token_blocks * channel_blocks; ++index) {
@@ -98,7 +92,8 @@ void run_tasks(ConstView wide, ConstView bias, View y, int threads, const std::f
     const View out = rows.slice_cols(channel, std::min(channels, y.cols - channel));
     alignas(64) std::array<float, std::size_t{kTaskTokens} * kTaskChannels> sums;
     std::fill_n(sums.begin(), out.rows * kTaskChannels, 0.0F);
-    run_task({wide.slice_rows(token, out.rows), channel, round_up(out.cols, kChannelMultiple), sums.data()});
+    run_task({wide.slice_rows(token, out.rows), channel, round_up(out.cols, kChannelMultiple), schedule.streamed,
+              sums.data()});
     HWY_DYNAMIC_DISPATCH(store_sums)(sums.data(), bias.empty() ? bias : bias.slice_cols(channel, out.cols), out);
   }
 }
@@ -109,14 +104,12 @@ std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k) {
   return checked_bytes(DType::f32, std::min(m, kSlabTokens), wide_stride(k));
 }
 
-void panel_gemm(ConstView x, ConstView bias, View y, void* workspace, Stream stream,
-                const std::function<void(const Task&)>& run_task) {
-  if (y.empty()) return;
+void panel_gemm(const Operands& operands, const Schedule& schedule, Stream stream, const RunTask& run_task) {
   const int threads = std::max(stream.threads, 1);
-  for (std::int64_t first = 0; first < x.rows; first += kSlabTokens) {
-    const std::int64_t count = std::min(kSlabTokens, x.rows - first);
-    run_tasks(widen_inputs(x.slice_rows(first, count), workspace, threads), bias, y.slice_rows(first, count), threads,
-              run_task);
+  for (std::int64_t first = 0; first < operands.x.rows; first += kSlabTokens) {
+    const std::int64_t count = std::min(kSlabTokens, operands.x.rows - first);
+    const ConstView wide = widen_inputs(operands.x.slice_rows(first, count), operands.workspace, threads);
+    run_tasks(wide, operands.bias, operands.y.slice_rows(first, count), schedule, threads, run_task);
   }
 }
 

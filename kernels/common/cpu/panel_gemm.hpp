@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "nibblebench/common/cpu/panel_schedule.hpp"
 #include "nibblebench/core/target.hpp"
 #include "nibblebench/core/tensor.hpp"
 
@@ -33,14 +34,23 @@ struct Task {
   ConstView x;  ///< f32, padded with zeros to whole steps.
   std::int64_t first_channel = 0;
   std::int64_t channels = 0;
+  bool streamed = false;  ///< See Schedule.
   float* sums = nullptr;  ///< Zeros, to be added to: a row of kTaskChannels for each token.
 };
 
 /// For any number of threads.
 std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k);
 
-/// x, y and `bias` (which may be empty) have activation types. `workspace` holds panel_workspace_bytes.
-void panel_gemm(ConstView x, ConstView bias, View y, void* workspace, Stream stream,
-                const std::function<void(const Task&)>& run_task);
+/// Of activation types.
+struct Operands {
+  ConstView x;
+  ConstView bias;  ///< May be empty.
+  View y;
+  void* workspace = nullptr;  ///< Holds panel_workspace_bytes.
+};
+
+using RunTask = std::function<void(const Task&)>;
+
+void panel_gemm(const Operands& operands, const Schedule& schedule, Stream stream, const RunTask& run_task);
 
 }  // namespace nibblebench::simd

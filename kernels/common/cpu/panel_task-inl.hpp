@@ -166,8 +166,7 @@ void block_task(const Decoder& decoder, const Task& task) {
 
 template <class Decoder>
 void run_task(const Decoder& decoder, const Task& task) {
-  constexpr int kStreamedTiles = 3;  // each decodes the weights anew
-  if (task.x.rows <= kStreamedTiles * Decoder::kTileTokens) return stream_task(decoder, task);
+  if (task.streamed) return stream_task(decoder, task);
   block_task(decoder, task);
 }
 

@@ -15,8 +15,6 @@ constexpr std::int64_t kWeightsAtOnce = 1 << 22;
 constexpr std::int64_t kChannels = 8;
 using Lanes = std::array<double, kChannels>;
 
-double fourth_power(double value) { return (value * value) * (value * value); }
-
 /// Widens one row into put(k, value), and returns its 4-norm.
 template <class Put>
 double widen_row(ConstView view, std::int64_t row, const Put& put) {
@@ -54,7 +52,7 @@ class Judge {
   }
 
   /// The worst output of up to kChannels channels from `first`, whose weights are `w`.
-  [[nodiscard]] Finding worst_of(ConstView w, std::int64_t first) const {
+  [[nodiscard]] Finding worst_in(ConstView w, std::int64_t first) const {
     std::vector<Lanes> wide(w.cols);
     Lanes w_norms{};
     for (int lane = 0; lane < w.rows; ++lane) {
@@ -86,7 +84,7 @@ Finding judge_on_cpu(const Product& product, const Outputs& outputs, int threads
     const Tensor w = checked_weight_rows(product, first, std::min(rows_at_once, outputs.y.cols - first));
 #pragma omp parallel for num_threads(threads)
     for (std::int64_t row = 0; row < w.rows; row += kChannels) {
-      const Finding finding = judge.worst_of(w.slice_rows(row, std::min(kChannels, w.rows - row)), first + row);
+      const Finding finding = judge.worst_in(w.slice_rows(row, std::min(kChannels, w.rows - row)), first + row);
 #pragma omp critical
       worst.merge(finding);
     }

@@ -1,7 +1,6 @@
 // The product check on a GPU. It takes the weights a slab of channels at a time, which bounds its memory.
 #include <algorithm>
 #include <map>
-#include <span>
 
 #include "nibblebench/common/cuda/cublas.hpp"
 #include "nibblebench/common/cuda/plain_product.cuh"
@@ -174,13 +173,8 @@ Finding judge_on_cuda(Device& device, const Product& product, const Outputs& out
       judge_by_parts_kernel<<<kBlocks, kThreads, 0, stream>>>(slab, parts, slots.row<Finding>());
     }
     check_cuda(cudaGetLastError(), "launching the product check");
-    device.synchronize();  // before w is released
   }
-
-  const Tensor findings = device.download(slots);
-  Finding worst{};
-  for (const Finding& finding : std::span(findings.row<Finding>(), kBlocks)) worst.merge(finding);
-  return worst;
+  return worst_of(device, slots);
 }
 
 }  // namespace nibblebench

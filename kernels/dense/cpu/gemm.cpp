@@ -83,8 +83,13 @@ Tensor pack(ConstView w, int threads) {
   return packed;
 }
 
-void gemm(ConstView x, ConstView packed, ConstView bias, View y, void* workspace, Stream stream) {
-  simd::panel_gemm(x, bias, y, workspace, stream,
+simd::Schedule schedule(std::string_view config, std::int64_t m, std::int64_t n, int threads) {
+  constexpr int kStreamedTokens = 18;  // three tiles
+  return simd::choose_schedule(config, m, n, threads, kStreamedTokens);
+}
+
+void gemm(const simd::Operands& operands, ConstView packed, const simd::Schedule& schedule, Stream stream) {
+  simd::panel_gemm(operands, schedule, stream,
                    [&](const simd::Task& task) { HWY_DYNAMIC_DISPATCH(run_dense_task)(packed, task); });
 }
 

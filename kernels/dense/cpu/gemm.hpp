@@ -1,15 +1,16 @@
 // The CPU's product. Its caller has validated the arguments.
 #pragma once
 
-#include "nibblebench/core/target.hpp"
-#include "nibblebench/core/tensor.hpp"
+#include "nibblebench/common/cpu/panel_gemm.hpp"
 
 namespace nibblebench::dense::cpu {
 
 /// w [N, K] as [panels, K · channels of a panel], padded with zeros.
 Tensor pack(ConstView w, int threads);
 
-/// `bias` may be empty. `workspace` holds simd::panel_workspace_bytes.
-void gemm(ConstView x, ConstView packed, ConstView bias, View y, void* workspace, Stream stream);
+/// See simd::choose_schedule.
+simd::Schedule schedule(std::string_view config, std::int64_t m, std::int64_t n, int threads);
+
+void gemm(const simd::Operands& operands, ConstView packed, const simd::Schedule& schedule, Stream stream);
 
 }  // namespace nibblebench::dense::cpu

@@ -169,7 +169,7 @@ void run_one_token(const Decoder& decoder, const simd::Task& task) {
 
 void run_int4_task(const Layout& layout, ConstView packed, const simd::Task& task) {
   const Decoder decoder{PanelLayout(layout), packed.row<std::uint32_t>()};
-  if (task.x.rows == 1) return run_one_token(decoder, task);
+  if (task.streamed && task.x.rows == 1) return run_one_token(decoder, task);
   run_task(decoder, task);
 }
 
@@ -185,15 +185,20 @@ HWY_EXPORT(run_int4_task);
 
 }  // namespace
 
-std::size_t workspace_bytes(const Layout& layout, std::int64_t m, int /*threads*/) {
+std::size_t workspace_bytes(const Layout& layout, std::int64_t m) {
   return simd::panel_workspace_bytes(m, layout.packed_k);
 }
 
-void gemm(const Layout& layout, const Arguments& arguments, Stream stream) {
+simd::Schedule schedule(std::string_view config, std::int64_t m, std::int64_t n, int threads) {
+  constexpr int kStreamedTokens = 8;  // two tiles
+  return simd::choose_schedule(config, m, n, threads, kStreamedTokens);
+}
+
+void gemm(const Layout& layout, const Arguments& arguments, const simd::Schedule& schedule, Stream stream) {
   const auto run = [&](const simd::Task& task) {
     HWY_DYNAMIC_DISPATCH(run_int4_task)(layout, arguments.weights, task);
   };
-  simd::panel_gemm(arguments.x, arguments.bias, arguments.y, arguments.workspace.data, stream, run);
+  simd::panel_gemm({arguments.x, arguments.bias, arguments.y, arguments.workspace.data}, schedule, stream, run);
 }
 
 }  // namespace nibblebench::w4a16::cpu

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "nibblebench/common/cpu/panel_schedule.hpp"
 #include "nibblebench/w4a16/w4a16.hpp"
 
 namespace nibblebench::w4a16::cpu {
@@ -14,9 +15,11 @@ std::size_t packed_bytes(const Layout& layout);
 /// `packed` is u8 [1, packed_bytes].
 void pack(Device& device, const Layout& layout, const Int4View& weights, View packed);
 
-/// Enough for a stream of up to this many threads.
-std::size_t workspace_bytes(const Layout& layout, std::int64_t m, int threads);
+std::size_t workspace_bytes(const Layout& layout, std::int64_t m);
 
-void gemm(const Layout& layout, const Arguments& arguments, Stream stream);
+/// See simd::choose_schedule.
+simd::Schedule schedule(std::string_view config, std::int64_t m, std::int64_t n, int threads);
+
+void gemm(const Layout& layout, const Arguments& arguments, const simd::Schedule& schedule, Stream stream);
 
 }  // namespace nibblebench::w4a16::cpu
