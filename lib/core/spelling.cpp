@@ -3,23 +3,25 @@
 #include <algorithm>
 #include <cctype>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 namespace nibblebench {
 namespace {
 
+/// An edit adds, drops or replaces a letter, or swaps two neighbours.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> distances(to.size() + 1);
-  std::iota(distances.begin(), distances.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = distances[0]++;
-    for (std::size_t i = 1; i <= to.size(); ++i) {
-      const std::size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
-      diagonal = std::exchange(distances[i], std::min({replaced, distances[i] + 1, distances[i - 1] + 1}));
+  std::vector<std::vector<std::size_t>> distances(from.size() + 1, std::vector<std::size_t>(to.size() + 1));
+  std::iota(distances[0].begin(), distances[0].end(), 0);
+  for (std::size_t f = 1; f <= from.size(); ++f) {
+    distances[f][0] = f;
+    for (std::size_t t = 1; t <= to.size(); ++t) {
+      const std::size_t replaced = distances[f - 1][t - 1] + (from[f - 1] == to[t - 1] ? 0 : 1);
+      const bool swapped = f > 1 && t > 1 && from[f - 1] == to[t - 2] && from[f - 2] == to[t - 1];
+      distances[f][t] = std::min({replaced, distances[f - 1][t] + 1, distances[f][t - 1] + 1,
+                                  swapped ? distances[f - 2][t - 2] + 1 : replaced});
     }
   }
-  return distances.back();
+  return distances.back().back();
 }
 
 }  // namespace
