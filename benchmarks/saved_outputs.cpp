@@ -1,15 +1,11 @@
 #include "nibblebench/benchmarks/saved_outputs.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cctype>
-#include <cerrno>
 #include <string>
 #include <string_view>
-#include <system_error>
 
-#include "nibblebench/core/errors.hpp"
 #include "nibblebench/core/random.hpp"
 #include "nibblebench/io/safetensors.hpp"
 
@@ -42,10 +38,7 @@ std::string output_file_name(const std::string& row_name) {
 }  // namespace
 
 gbench::Observer output_saver(const std::filesystem::path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK | X_OK) != 0) error.assign(errno, std::generic_category());
-  if (error) throw InputError(fmt::format("--save-outputs cannot be '{}': {}", folder.string(), error.message()));
+  io::prepare_folder(folder);
   return [folder](const std::string& row_name, const Workload& workload, Views views) {
     io::write_safetensors(folder / output_file_name(row_name), workload.saved(views),
                           {{"row", row_name}, {"nibblebench_format", kOutputsFormat}}, workload.saved_shapes);

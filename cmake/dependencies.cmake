@@ -15,6 +15,10 @@ nibblebench_dependency(fmt MINIMUM 10 TARGET fmt::fmt CONDA fmt=12
 nibblebench_dependency(nlohmann_json MINIMUM 3.11 TARGET nlohmann_json::nlohmann_json CONDA nlohmann_json=3.12
   URL https://github.com/nlohmann/json/archive/v3.12.0.tar.gz
   SHA256 4b92eb0c06d10683f7447ce9406cb97cd4b453be18d7279320f7b2f025c10187)
+nibblebench_dependency(yaml-cpp MINIMUM 0.8 TARGET yaml-cpp::yaml-cpp CONDA yaml-cpp=0.8
+  URL https://github.com/jbeder/yaml-cpp/archive/refs/tags/0.8.0.tar.gz
+  SHA256 fbe74bbdcee21d656715688706da3c8becfd946d92cd44705cc6098bb23b3a16
+  TURN_OFF YAML_CPP_BUILD_TOOLS YAML_CPP_BUILD_CONTRIB YAML_CPP_FORMAT_SOURCE)
 nibblebench_dependency(CLI11 MINIMUM 2.4 TARGET CLI11::CLI11 CONDA cli11=2.7
   URL https://github.com/CLIUtils/CLI11/archive/v2.7.2.tar.gz
   SHA256 46eef3101da70852ec7af026e09d485ccee81813331c8c6052d39344443b83da)

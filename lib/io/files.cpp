@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 #include <system_error>
 #include <utility>
 
@@ -35,6 +36,10 @@ std::string utf8_from_utf16(const std::filesystem::path& path, std::string sourc
 
 void reject(const std::filesystem::path& file, std::string_view cause) {
   throw InputError(fmt::format("{}: {}", file.string(), cause));
+}
+
+void reject(const std::filesystem::path& file, int line, std::string_view cause) {
+  throw InputError(fmt::format("{}:{}: {}", file.string(), line, cause));
 }
 
 std::string in_quotes(std::string_view text) {
@@ -67,6 +72,28 @@ std::string read_text(const std::filesystem::path& path, std::int64_t max_bytes)
   constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
   if (text.starts_with(kUtf8Mark)) text.remove_prefix(kUtf8Mark.size());
   return std::string(text);
+}
+
+void prepare_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK | X_OK) != 0) error.assign(errno, std::generic_category());
+  if (error) reject(folder, "cannot be a folder for output: " + error.message());
+}
+
+void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write) {
+  // Its name is short, as the file's own may be as long as a name can be.
+  const std::filesystem::path partial = path.parent_path() / fmt::format(".{}.partial", gettid());
+  std::ofstream out(partial, std::ios::binary);
+  if (out) write(out);
+  if (out) out.close();
+  std::error_code error(out ? 0 : errno, std::generic_category());
+  if (out) std::filesystem::rename(partial, path, error);
+  if (!out || error) {
+    const std::string cause = error.message();
+    std::filesystem::remove(partial, error);
+    reject(path, "cannot be written: " + cause);
+  }
 }
 
 }  // namespace nibblebench::io

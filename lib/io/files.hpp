@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <iosfwd>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,6 +13,9 @@ namespace nibblebench::io {
 
 /// Throws InputError with the message "FILE: cause".
 [[noreturn]] void reject(const std::filesystem::path& file, std::string_view cause);
+
+/// The same, as "FILE:LINE: cause".
+[[noreturn]] void reject(const std::filesystem::path& file, int line, std::string_view cause);
 
 /// Text from a file as a message shows it: in quotes, with control characters escaped, and cut short if it is long.
 std::string in_quotes(std::string_view text);
@@ -30,5 +35,11 @@ class MappedFile {
 
 /// A text file as UTF-8, without its byte order mark. UTF-16 with such a mark is converted. Throws InputError.
 std::string read_text(const std::filesystem::path& path, std::int64_t max_bytes);
+
+/// Creates the folder if need be. Throws InputError unless files can be written in it.
+void prepare_folder(const std::filesystem::path& folder);
+
+/// The file appears whole or not at all. Throws InputError.
+void write_file(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write);
 
 }  // namespace nibblebench::io

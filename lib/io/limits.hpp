@@ -22,4 +22,13 @@ constexpr std::int64_t kMaxShards = 10'000;
 constexpr std::int64_t kMaxSchemes = 100;
 constexpr std::int64_t kMaxDistinctLayers = 10'000;
 
+constexpr std::int64_t kMaxYamlBytes = 1 << 20;
+/// With every alias expanded.
+constexpr std::int64_t kMaxYamlValues = 1'000'000;
+constexpr int kMaxYamlDepth = 64;
+/// A name or a path in a sweep file.
+constexpr std::int64_t kMaxYamlText = 1024;
+constexpr std::int64_t kMaxSweepRecipes = 1000;
+constexpr std::int64_t kMaxSweepCases = 50'000;
+
 }  // namespace nibblebench::io

@@ -2,18 +2,14 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cerrno>
 #include <cstring>
-#include <fstream>
-#include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <system_error>
+#include <ostream>
 #include <utility>
 
 #include "nibblebench/io/json.hpp"
@@ -237,20 +233,10 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.resize(round_up(text.size(), kLengthBytes), ' ');
   const std::uint64_t length = text.size();
-
-  // Its name is short, as the file's own may be as long as a name can be.
-  const std::filesystem::path partial = path.parent_path() / fmt::format(".{}.partial", gettid());
-  std::ofstream out(partial, std::ios::binary);
-  out.write(reinterpret_cast<const char*>(&length), kLengthBytes) << text;
-  for (const auto* named : in_file_order) write_rows(out, named->second);
-  if (out) out.close();
-  std::error_code error(out ? 0 : errno, std::generic_category());
-  if (out) std::filesystem::rename(partial, path, error);
-  if (!out || error) {
-    const std::string cause = error.message();
-    std::filesystem::remove(partial, error);
-    reject(path, "cannot be written: " + cause);
-  }
+  write_file(path, [&](std::ostream& out) {
+    out.write(reinterpret_cast<const char*>(&length), kLengthBytes) << text;
+    for (const auto* named : in_file_order) write_rows(out, named->second);
+  });
 }
 
 }  // namespace nibblebench::io

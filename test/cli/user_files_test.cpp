@@ -189,6 +189,48 @@ TEST_CASE("the tensors of --input fix their own axes and keep the others", "[cli
         Strings{"dense/cpu/auto/m:2/k:64/n:16/dtype:f16/data:file"});
 }
 
+TEST_CASE("the norm runs on a file's x, and with a residual only if it has one", "[cli][io]") {
+  const Workspace here;
+  write_input(here, {{"x", sample(3, 40)}});
+  CHECK(here.list({"--input=in.safetensors", "--benchmark_filter=/auto/"}) ==
+        Strings{"rmsnorm_quant/cpu/auto/tokens:3/hidden:40/dtype:f16/residual:0/quant:int8/data:file",
+                "rmsnorm_quant/cpu/auto/tokens:3/hidden:40/dtype:f16/residual:0/quant:fp8/data:file"});
+  write_input(here, {{"packed", sample(6, 5, DType::u8)}}, {{"packed", {2, 3, 5}}});
+  CHECK(here.list({"--input=in.safetensors", "--benchmark_filter=/auto/bits:2"}) ==
+        Strings{"unpack/cpu/auto/bits:2/rows:2/cols:15/data:file"});
+  CHECK(here.families({"--input=in.safetensors"}) == Names{"unpack"});
+}
+
+DEVICE_TEST_CASE("every family saves the user's tensors beside its outputs", "[cli][io]") {
+  const Workspace here;
+  const NamedTensors given = {{"x", sample(1, 64)},
+                              {"w", sample(8, 64)},
+                              {"weight", cpu().random(DType::f16, 1, 64, 1)},
+                              {"residual", cpu().random(DType::f16, 1, 64, 2)},
+                              {"packed", sample(3, 5, DType::u8)}};
+  write_input(here, given, {{"weight", {64}}});
+  Names families;
+  for (const SavedRow& row : here.run(device, {"--input=in.safetensors"})) {
+    CAPTURE(row.name);
+    const io::SafetensorsFile& file = row.file;
+    families.insert(row.name.substr(0, row.name.find('/')));
+    CHECK(file.contains(row.name.starts_with("unpack") ? "packed" : "x"));
+    for (const auto& [name, tensor] : given) CHECK((!file.contains(name) || same(file.tensor(name), tensor)));
+    if (row.name.starts_with("unpack")) {
+      CHECK(describe(file.tensor("y")) == (has(row.name, "bits:2") ? "u8 [12, 5]" : "u8 [6, 5]"));
+    } else if (row.name.starts_with("rmsnorm_quant")) {
+      const bool fp8 = has(row.name, "quant:fp8");
+      CHECK(file.dtype("q") == (fp8 ? DType::e4m3 : DType::i8));
+      CHECK(file.shape("scale") == (fp8 && has(row.name, "unfused") ? io::Shape{1} : io::Shape{1, 1}));
+      CHECK(file.shape("weight") == io::Shape{64});
+      CHECK(file.contains("residual_out") == has(row.name, "residual:1"));
+    } else {
+      CHECK(holds_its_product(file));
+    }
+  }
+  CHECK(families == Names{"dense", "rmsnorm_quant", "unpack", "w4a16"});
+}
+
 TEST_CASE("tensors that do not fit together are refused with the file, the tensor and the cause", "[cli][io]") {
   const Workspace here;
   const auto refuse = [&](const NamedTensors& tensors, const std::string& message) {
@@ -214,7 +256,7 @@ TEST_CASE("a folder for outputs that cannot be made is refused", "[cli][io]") {
   here.folder().write("taken", "a file");
   for (const std::string path : {"taken", "taken/below"}) {
     CHECK_THAT(here.refusal({"--shape=1x32x8", "--save-outputs=" + path}),
-               ContainsSubstring("--save-outputs cannot be '" + path + "'"));
+               ContainsSubstring(path + ": cannot be a folder for output"));
   }
 }
 
