@@ -49,8 +49,7 @@ class Planner {
                     options_->library.filter, fmt::join(variants, ", "), example));
   }
 
-  /// Takes the refused rows out.
-  std::vector<std::string> list_unsupported(std::vector<Row>& rows) const {
+  [[nodiscard]] std::vector<std::string> list_unsupported(const std::vector<Row>& rows) const {
     std::map<std::pair<std::string, std::string>, std::vector<const Row*>> by_cause;
     for (const Row& row : rows) {
       if (row.refusal) by_cause[{variant_name(row), *row.refusal}].push_back(&row);
@@ -61,8 +60,6 @@ class Planner {
       lines.push_back(
           fmt::format("{} cannot run {}{}: {}", cause.first, refused.front()->params.text(), others, cause.second));
     }
-    std::erase_if(rows, [](const Row& row) { return row.refusal.has_value(); });
-    if (rows.empty()) throw InputError(fmt::format("no selected row can run:\n{}", fmt::join(lines, "\n")));
     return lines;
   }
 
@@ -83,7 +80,8 @@ class Planner {
   }
 
   [[nodiscard]] std::string variant_name(const Row& row) const {
-    return fmt::format("{}/{}/{}", row.family, name_of(info_->kind), row.variant);
+    return fmt::format("{}/{}/{}", row.family, name_of(row.host != nullptr ? DeviceKind::cpu : info_->kind),
+                       row.variant);
   }
 
   const Options* options_;
@@ -97,7 +95,20 @@ Plan make_plan(std::span<const Family> families, const Options& options, const D
   Plan plan{.rows = planner.select(families)};
   planner.filter(plan.rows);
   plan.unsupported = planner.list_unsupported(plan.rows);
+  std::erase_if(plan.rows, [](const Row& row) { return row.refusal.has_value(); });
+  if (plan.rows.empty()) {
+    throw InputError(fmt::format("no selected row can run:\n{}", fmt::join(plan.unsupported, "\n")));
+  }
   planner.keep_shard(plan.rows);
+  return plan;
+}
+
+Plan make_plan(std::vector<Row> rows, const Options& options, const DeviceInfo& info) {
+  const Planner planner(options, info);
+  Plan plan{.rows = std::move(rows)};
+  planner.filter(plan.rows);
+  planner.keep_shard(plan.rows);
+  plan.unsupported = planner.list_unsupported(plan.rows);
   return plan;
 }
 

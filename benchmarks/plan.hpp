@@ -18,4 +18,7 @@ struct Plan {
 /// Throws InputError when no row is left to run.
 Plan make_plan(std::span<const Family> families, const Options& options, const DeviceInfo& info);
 
+/// For a sweep, whose report has a line for every case: rows that are refused stay in the plan.
+Plan make_plan(std::vector<Row> rows, const Options& options, const DeviceInfo& info);
+
 }  // namespace nibblebench::benchmarks

@@ -68,6 +68,7 @@ RowTuner::RowTuner(const TuningOptions& options, const DeviceInfo& info, std::sp
 void RowTuner::collect_tasks(const DeviceInfo& info, std::span<gbench::Row> rows) {
   std::map<std::string, std::size_t> places;
   for (gbench::Row& row : rows) {
+    if (row.refusal || row.host != nullptr) continue;
     std::vector<Config> configs = row.legal_configs ? row.legal_configs(info) : std::vector<Config>();
     if (configs.empty()) continue;
     tuning::Key key{row.family, row.variant, row.problem};
@@ -90,10 +91,13 @@ void RowTuner::adopt_stored(Task& task) const {
 }
 
 void RowTuner::search(Device& device, std::ostream& report) {
-  if (!options_.tune) return;
+  const auto wanted = [&](const Task& task) {
+    return std::ranges::any_of(task.rows, [&](auto* row) { return !row->refusal && (options_.tune || row->tune); });
+  };
+  if (!options_.tune && std::ranges::none_of(tasks_, wanted)) return;
   const auto stored = std::ranges::count_if(tasks_, &Task::tuned);
   for (Task& task : tasks_) {
-    if (task.tuned) continue;
+    if (task.tuned || !wanted(task)) continue;
     try {
       search_one(device, task, report);
     } catch (const std::runtime_error& error) {

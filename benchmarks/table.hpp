@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,7 +19,12 @@ class Table {
   [[nodiscard]] bool empty() const { return lines_.size() == 1; }
   [[nodiscard]] std::string text() const;
 
+  /// With borders, and a rule above each of the lines that `rules` lists, counted from 0.
+  [[nodiscard]] std::string grid(const std::set<std::size_t>& rules) const;
+
  private:
+  [[nodiscard]] std::vector<std::vector<std::string>> padded() const;
+
   std::vector<std::vector<std::string>> lines_;
 };
 

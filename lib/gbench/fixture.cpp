@@ -40,8 +40,13 @@ std::string label_of(const Row& row, const Workload& workload, const Findings& f
 
 bool Bench::stopping() const { return interrupting_signal() != 0 || !lost_device_at.empty(); }
 
-RowFixture::RowFixture(Bench& bench, const Row& row)
-    : bench_(&bench), row_(&row), name_(name_of(row, bench.device->info(), bench.method)), result_{.row = &row} {}
+RowFixture::RowFixture(Bench& bench, const Row& row, double round_seconds)
+    : bench_(&bench),
+      row_(&row),
+      device_(row.host != nullptr ? row.host : bench.device),
+      round_seconds_(round_seconds),
+      name_(name_of(row, bench.device->info(), bench.method)),
+      result_{.row = &row} {}
 
 void RowFixture::enlist() {
   benchmark::RegisterBenchmark(name_, [this](benchmark::State& state) { Run(state); })->UseManualTime();
@@ -59,7 +64,7 @@ void RowFixture::attempt(const Action& action) {
   } catch (const std::exception& exception) {
     error_ = exception.what();
   }
-  if (!still_answers(*bench_->device)) bench_->lost_device_at = full_name();
+  if (!still_answers(*device_)) bench_->lost_device_at = full_name();
 }
 
 void RowFixture::SetUp(benchmark::State& /*state*/) {
@@ -67,13 +72,14 @@ void RowFixture::SetUp(benchmark::State& /*state*/) {
   attempt([&] {
     bench_->prepared_row = nullptr;
     bench_->experiment.reset();  // first, so that two rows never hold memory at once
-    const Workload workload = row_->load_inputs(*bench_->device)(row_->config);
-    Experiment& experiment =
-        bench_->experiment.emplace(*bench_->device, workload, bench_->method, [&](const Workload&, Views views) {
-          if (bench_->setup->observer) bench_->setup->observer(full_name(), workload, views);
-        });
+    const Workload workload = row_->load_inputs(*device_)(row_->config);
+    Experiment& experiment = bench_->experiment.emplace(*device_, workload, method_of(*row_, bench_->method),
+                                                        [&](const Workload&, Views views) {
+                                                          if (bench_->setup->observer)
+                                                            bench_->setup->observer(full_name(), workload, views);
+                                                        });
     bench_->prepared_row = row_;
-    if (round_launches_ == 0) round_launches_ = experiment.timer().launches_for(bench_->round_seconds);
+    if (round_launches_ == 0) round_launches_ = experiment.timer().launches_for(round_seconds_);
     result_.work = workload.work;
     result_.counters = workload.counters;
   });
@@ -98,7 +104,7 @@ void RowFixture::BenchmarkCase(benchmark::State& state) {
   }
   bool reported = false;
   attempt([&] {
-    report(state, bench_->experiment->conclude(batches, bench_->setup->ceilings));
+    report(state, bench_->experiment->conclude(batches, bench_->setup->ceilings_of(*row_)));
     reported = true;
   });
   if (error_) {

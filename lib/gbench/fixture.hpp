@@ -17,7 +17,6 @@ struct Bench {
   Device* device = nullptr;
   Method method;
   const Setup* setup = nullptr;
-  double round_seconds = 0;  ///< How much is timed before the library decides whether it has enough.
   bool fixed_count = false;
 
   /// The library sets a fixture up again for each trial and repetition, so the latest row stays prepared.
@@ -32,7 +31,8 @@ struct Bench {
 /// A fixture whose parameter is one row.
 class RowFixture final : public benchmark::Fixture {
  public:
-  RowFixture(Bench& bench, const Row& row);
+  /// `round_seconds` is how much is timed before the library decides whether it has enough.
+  RowFixture(Bench& bench, const Row& row, double round_seconds);
 
   /// With the suffix that the library adds.
   [[nodiscard]] std::string full_name() const { return name_ + std::string(kNameSuffix); }
@@ -58,6 +58,8 @@ class RowFixture final : public benchmark::Fixture {
 
   Bench* bench_;
   const Row* row_;
+  Device* device_;
+  double round_seconds_;
   std::string name_;
   std::int64_t round_launches_ = 0;  // never changes once set: repetitions of different lengths corrupt the aggregates
   std::optional<std::string> error_;

@@ -6,7 +6,14 @@
 
 namespace nibblebench::gbench {
 
-std::string name_of(const Row& row, const DeviceInfo& info, const Method& method) {
+Method method_of(const Row& row, Method of_the_run) {
+  if (row.eager) of_the_run.launch = Launch::eager;
+  return of_the_run;
+}
+
+std::string name_of(const Row& row, const DeviceInfo& run_device, const Method& run_method) {
+  const DeviceInfo& info = row.host != nullptr ? row.host->info() : run_device;
+  const Method method = method_of(row, run_method);
   Params pairs = row.params;
   if (info.portable) pairs.add("path", "portable");
   if (method.launch != Launch::graph) pairs.add("launch", kLaunchNames.at(static_cast<std::size_t>(method.launch)));

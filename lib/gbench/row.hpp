@@ -29,13 +29,20 @@ struct Row {
   std::function<std::vector<Config>(const DeviceInfo&)> legal_configs;
   Config config;     ///< The one to run.
   std::string note;  ///< Follows the config in the label.
+
+  // A sweep file chooses these for each of its cases.
+  Device* host = nullptr;  ///< The CPU, for a row that runs there while the others have a GPU.
+  bool eager = false;      ///< Launched from the host, whatever the run's method.
+  bool tune = false;       ///< As with --tune.
 };
 
 /// Google Benchmark adds this to the name of every row.
 constexpr std::string_view kNameSuffix = "/manual_time";
 
+Method method_of(const Row& row, Method of_the_run);
+
 /// Such as "dense/cuda/cublas/m:16/k:4096/n:4096/dtype:f16/cache:cold".
-std::string name_of(const Row& row, const DeviceInfo& info, const Method& method);
+std::string name_of(const Row& row, const DeviceInfo& run_device, const Method& run_method);
 
 /// A row that ran and was right.
 struct Result {

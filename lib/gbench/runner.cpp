@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <ctime>
+#include <fstream>
 #include <system_error>
 #include <utility>
 
@@ -43,21 +44,36 @@ fs::path timestamped_file(const std::string& format) {
          fmt::format("{:%Y%m%d-%H%M%S}-{}.{}", local, getpid(), format == "console" ? "txt" : format);
 }
 
+void describe_device(std::map<std::string, std::string>& context, const std::string& prefix, Device& device,
+                     const Ceilings& ceilings) {
+  context[prefix + "device_name"] = device.info().name;
+  context[prefix + "threads"] = fmt::to_string(device.stream().threads);
+  for (const auto& [name, version] : device.versions()) context[name + "_version"] = version;
+  const auto add_ceiling = [&](std::string_view name, double rate) {
+    context[fmt::format("{}ceiling_{}_per_second", prefix, name)] = fmt::format("{:.4g}", rate);
+  };
+  add_ceiling("bytes", ceilings.bytes_per_second);
+  add_ceiling("read_bytes", ceilings.read_bytes_per_second);
+  for (const auto& [dtype, rate] : ceilings.flops_per_second) {
+    add_ceiling(fmt::format("{}_flops", nibblebench::name_of(dtype)), rate);
+  }
+}
+
 void add_context(Device& device, const Setup& setup) {
   std::map<std::string, std::string> context = setup.context;
   context["nibblebench_format"] = fmt::to_string(kResultsFormat);
-  context["device_name"] = device.info().name;
-  context["threads"] = fmt::to_string(device.stream().threads);
-  for (const auto& [name, version] : device.versions()) context[name + "_version"] = version;
-  const auto add_ceiling = [&](std::string_view name, double rate) {
-    context[fmt::format("ceiling_{}_per_second", name)] = fmt::format("{:.4g}", rate);
-  };
-  add_ceiling("bytes", setup.ceilings.bytes_per_second);
-  add_ceiling("read_bytes", setup.ceilings.read_bytes_per_second);
-  for (const auto& [dtype, rate] : setup.ceilings.flops_per_second) {
-    add_ceiling(fmt::format("{}_flops", nibblebench::name_of(dtype)), rate);
-  }
+  describe_device(context, "", device, setup.ceilings);
+  if (setup.host != nullptr) describe_device(context, "cpu_", *setup.host, setup.host_ceilings);
   for (const auto& [key, value] : context) benchmark::AddCustomContext(key, value);
+}
+
+/// With no row to run, the library would leave the file empty.
+void write_context_alone(FileReporter& reporter, const fs::path& path) {
+  std::ofstream file(path);
+  reporter.SetOutputStream(&file);
+  reporter.SetErrorStream(&file);
+  reporter.ReportContext({});
+  reporter.Finalize();
 }
 
 }  // namespace
@@ -73,8 +89,8 @@ Runner::Runner(std::string program, Flags flags, Device& device, const Method& m
     flags_.out = timestamped_file(flags_.out_format);
     arguments.push_back("--benchmark_out=" + flags_.out.string());
   }
-  flags_.min_seconds = flags_.min_seconds.value_or(default_min_seconds(device.info(), method));
-  if (!flags_.fixed_count) arguments.push_back(fmt::format("--benchmark_min_time={}s", *flags_.min_seconds));
+  const double min_seconds = flags_.min_seconds.value_or(default_min_seconds(device.info(), method));
+  if (!flags_.fixed_count) arguments.push_back(fmt::format("--benchmark_min_time={}s", min_seconds));
 
   std::vector<char*> pointers{program_.data()};
   for (std::string& argument : arguments) pointers.push_back(argument.data());
@@ -98,16 +114,15 @@ void Runner::check_results_file() const {
 }
 
 Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
-  Bench bench{.device = device_,
-              .method = method_,
-              .setup = &setup,
-              .round_seconds = round_seconds(flags_.min_seconds.value_or(0)),
-              .fixed_count = flags_.fixed_count};
+  Bench bench{.device = device_, .method = method_, .setup = &setup, .fixed_count = flags_.fixed_count};
   Fixtures fixtures;
   std::vector<const RowFixture*> in_order;
   for (const Row& row : rows) {
+    if (row.refusal) continue;
+    const DeviceInfo& info = (row.host != nullptr ? row.host : device_)->info();
+    const double round = round_seconds(flags_.min_seconds.value_or(default_min_seconds(info, method_)));
     const std::string name = name_of(row, device_->info(), method_).append(kNameSuffix);
-    const auto [entry, is_new] = fixtures.try_emplace(name, bench, row);
+    const auto [entry, is_new] = fixtures.try_emplace(name, bench, row, round);
     if (!is_new) throw InputError(fmt::format("two rows are named {}", name));
     entry->second.enlist();
     in_order.push_back(&entry->second);
@@ -116,7 +131,11 @@ Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
   DisplayReporter display(fixtures, flags_.format);
   FileReporter file(fixtures, flags_.out_format);
   catch_interrupts();
-  benchmark::RunSpecifiedBenchmarks(&display, &file, "all");
+  if (fixtures.empty()) {
+    write_context_alone(file, results_file());
+  } else {
+    benchmark::RunSpecifiedBenchmarks(&display, &file, "all");
+  }
   benchmark::ClearRegisteredBenchmarks();
   benchmark::Shutdown();
 
@@ -125,6 +144,7 @@ Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
     const auto seconds = display.seconds().find(fixture->full_name());
     if (const std::optional<std::string>& error = fixture->error()) {
       outcome.errors.push_back(fmt::format("{}: {}", fixture->full_name(), *error));
+      outcome.failures[fixture->result().row] = *error;
     } else if (seconds != display.seconds().end()) {
       outcome.results.emplace_back(fixture->result()).seconds = seconds->second;
     }

@@ -22,12 +22,19 @@ struct Setup {
   Ceilings ceilings;
   std::map<std::string, std::string> context;  ///< Added to what the device and the ceilings give.
   Observer observer;
+  Device* host = nullptr;  ///< That of Row::host, if any row has one.
+  Ceilings host_ceilings;
+
+  [[nodiscard]] const Ceilings& ceilings_of(const Row& row) const {
+    return row.host != nullptr ? host_ceilings : ceilings;
+  }
 };
 
 struct Outcome {
   std::vector<Result> results;
-  std::vector<std::string> errors;  ///< One for each failed row, and one for whatever else went wrong.
-  int signal = 0;                   ///< The one that cut the run short, if any.
+  std::vector<std::string> errors;             ///< One for each failed row, and one for whatever else went wrong.
+  std::map<const Row*, std::string> failures;  ///< The failed rows, with their causes.
+  int signal = 0;                              ///< The one that cut the run short, if any.
 };
 
 /// Google Benchmark's state is global, so a process has one Runner and runs it once.
@@ -42,7 +49,7 @@ class Runner {
   /// Throws InputError unless the results file can be written. Leaves an existing one as it is.
   void check_results_file() const;
 
-  /// The results refer to `rows`.
+  /// Leaves out the rows that have a refusal. The results refer to `rows`.
   Outcome run(std::span<const Row> rows, const Setup& setup);
 
  private:
