@@ -24,7 +24,9 @@ std::int64_t packed_bytes(const Layout& layout) {
   return order_offset(layout) + (layout.reordered ? layout.packed_k * size_of(DType::i32) : 0);
 }
 
-PackedWeights pack_in_order(Device& device, const Layout& layout, const Int4View& weights) {
+PackedWeights pack_in_order(Device& device, Layout layout, const Int4View& weights) {
+  if (layout.device == DeviceKind::cuda && cuda::can_prescale(layout))
+    layout.prescale = cuda::find_prescale(device, weights);
   PackedWeights packed{layout, device.allocate(DType::u8, 1, packed_bytes(layout))};
   if (layout.device == DeviceKind::cpu) {
     cpu::pack(device, layout, weights, packed.data.slice_cols(0, order_offset(layout)));
@@ -32,7 +34,8 @@ PackedWeights pack_in_order(Device& device, const Layout& layout, const Int4View
     const cuda::Blocks blocks = cuda::blocks_of(layout);
     for_each(device, std::int64_t{blocks.channel_blocks} * cuda::kBlockChannels / 2,
              std::int64_t{blocks.steps} * cuda::kSlicesPerStep,
-             cuda::PackPiece{weights, blocks, cuda::scale_sets_of(layout), packed.data.row<std::uint8_t>()});
+             cuda::PackPiece{weights, blocks, cuda::scale_sets_of(layout), layout.prescale,
+                             packed.data.row<std::uint8_t>()});
   }
   return packed;
 }

@@ -20,6 +20,7 @@ struct Layout {
   ZeroPoint zero_point = ZeroPoint::shift;
   bool reordered = false;     ///< Activation order: inputs are sorted by group, and x is gathered at each call.
   std::int64_t packed_k = k;  ///< More than k when sorted groups of uneven sizes were padded.
+  int prescale = -1;  ///< If not negative, a GPU decodes the weights 2^prescale times too small, which is quicker.
 };
 
 struct PackedWeights {

@@ -8,6 +8,12 @@
 
 namespace nibblebench {
 
+// These cost nothing: an instruction can read either half of a register twice.
+__device__ inline __half2 both_low(__half2 pair) { return __low2half2(pair); }
+__device__ inline __half2 both_high(__half2 pair) { return __high2half2(pair); }
+__device__ inline __nv_bfloat162 both_low(__nv_bfloat162 pair) { return __low2bfloat162(pair); }
+__device__ inline __nv_bfloat162 both_high(__nv_bfloat162 pair) { return __high2bfloat162(pair); }
+
 /// Decodes one group of one channel as (q − zero)·scale + shift, rounded once. Either the zero or the shift is 0, so
 /// one instruction sequence serves both kinds of offset, and an integer zero is subtracted exactly.
 template <class T>
@@ -36,12 +42,6 @@ class Int4Group {
   }
 
  private:
-  // These cost nothing: an instruction can read either half of a register twice.
-  __device__ static __half2 both_low(__half2 pair) { return __low2half2(pair); }
-  __device__ static __half2 both_high(__half2 pair) { return __high2half2(pair); }
-  __device__ static __nv_bfloat162 both_low(__nv_bfloat162 pair) { return __low2bfloat162(pair); }
-  __device__ static __nv_bfloat162 both_high(__nv_bfloat162 pair) { return __high2bfloat162(pair); }
-
   Pair<T> scale_and_shift_;
   Pair<T> zero_;  ///< In the high half.
 };

@@ -52,8 +52,9 @@ class Candidates {
   }
 
   void add_gemv() {
-    for (const int channels : {16, 32, 64}) {
-      for (const int warps : {1, 2, 4, 8, 16}) add({Kernel::gemv, channels, tokens_to_cover(task_.m, 8, 16), warps});
+    for (const int channels : {16, 32}) {
+      for (const int warps : {1, 2, 3, 4, 6, 8, 12, 16})
+        add({Kernel::gemv, channels, tokens_to_cover(task_.m, 8, 16), warps});
     }
   }
 
@@ -82,7 +83,7 @@ class Candidates {
       add_with_stages({Kernel::persistent, channels, tokens}, 1);
       add_with_stages({Kernel::balanced, channels, tokens}, 1);
       const std::int64_t tiles = ceil_div(task_.m, tokens) * ceil_div(n, channels);
-      for (const int split : {1, 2, 3, 4, 6, 8}) {
+      for (const int split : {1, 2, 3, 4, 8}) {
         if (tiles * split > 3 * processors) break;
         for (const int k_groups : {1, 2, 3, 4}) {
           if (channels * k_groups > 384) break;

@@ -32,8 +32,8 @@ std::int64_t handover_sums(std::int64_t m) {
 }
 
 bool gemv_is_legal(const Tiling& t, const Task& task) {
-  return task.format.has_gemv && among(t.channels, {16, 32, 64}) && among(t.tokens, {8, 16}) && t.split == 1 &&
-         t.stages == 0 && t.k_groups <= std::min(gemv_most_warps(t.channels, t.tokens), task.blocks.steps);
+  return task.format.has_gemv && among(t.channels, {16, 32}) && among(t.tokens, {8, 16}) && t.split == 1 &&
+         t.stages == 0 && t.k_groups <= std::min(kGemvMostWarps, task.blocks.steps);
 }
 
 bool mma_is_legal(const Tiling& t) {

@@ -76,7 +76,13 @@ constexpr PartialLayout partial_layout(const Tiling& tiling) {
   return {tiling.split * tiling.k_groups, ceil_div(tiling.tokens / 2, tiling.split), Divisor(tiling.channels / 2)};
 }
 
-constexpr int gemv_most_warps(int channels, int tokens) { return channels * tokens <= 256 ? 16 : 8; }
+constexpr int kGemvMostWarps = 16;
+
+/// A thread's allowance, which decides how many warps an SM holds.
+constexpr int gemv_registers(int channels, int tokens) {
+  if (channels * tokens == 128) return 56;
+  return channels * tokens == 256 ? 72 : 112;
+}
 
 constexpr int kMmaWarps = 8;
 constexpr int kMmaWarpChannels = 2 * kStripChannels;

@@ -11,6 +11,7 @@
 
 #include "nibblebench/common/pipeline/operands.hpp"
 #include "nibblebench/core/int4_weights.hpp"
+#include "nibblebench/w4a16/cuda/prescale.hpp"
 #include "nibblebench/w4a16/w4a16.hpp"
 
 namespace nibblebench::w4a16::cuda {
@@ -45,6 +46,10 @@ constexpr int scale_sets_of(const Layout& layout) {
   return sets;
 }
 
+constexpr bool can_prescale(const Layout& layout) {
+  return layout.zero_point != ZeroPoint::integer && scale_sets_of(layout) == 1;
+}
+
 constexpr Blocks blocks_of(const Layout& layout) {
   return {static_cast<int>(ceil_div(layout.n, kBlockChannels)),
           static_cast<int>(ceil_div(layout.packed_k, kStepInputs)),
@@ -57,6 +62,7 @@ struct PackPiece {
   Int4View weights;
   Blocks blocks;
   int scale_sets;
+  int prescale;
   std::uint8_t* packed;
 
   NIBBLEBENCH_HOST_DEVICE void operator()(std::int64_t pair, std::int64_t slice_along_k) const {
@@ -86,15 +92,22 @@ struct PackPiece {
       const std::int64_t k = input + nibble / 2 % 2 * 8 + nibble / 4;
       if (n < weights.n() && k < weights.k) word |= static_cast<std::uint32_t>(code_at(weights, n, k)) << (4 * nibble);
     }
-    return word;
+    const int turn = prescale < 0 ? 0 : first_nibble_bit(weights.dtype());
+    return turn == 0 ? word : word << turn | word >> (32 - turn);
   }
 
   [[nodiscard]] NIBBLEBENCH_HOST_DEVICE std::uint32_t scale_word(std::int64_t channel, std::int64_t input) const {
     if (channel >= weights.n() || input >= weights.k) return 0;
     const std::int64_t group = group_at(weights, input);
-    const float offset = offset_at(weights, channel, group);
-    const std::uint32_t offset_bits = weights.dtype() == DType::f16 ? f16_from_float(offset) : bf16_from_float(offset);
-    return weights.scales.row<std::uint16_t>(channel)[group] | offset_bits << 16;
+    const float scale = load(weights.scales, channel, group);
+    if (prescale < 0) return bits_of(scale) | bits_of(offset_at(weights, channel, group)) << 16;
+    const int exponent = nibble_exponent(weights.dtype(), static_cast<int>(channel % 2));
+    return bits_of(ldexpf(scale, exponent - prescale)) | bits_of(ldexpf(shift_at(weights, channel, group), -prescale))
+                                                             << 16;
+  }
+
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE std::uint32_t bits_of(float value) const {
+    return weights.dtype() == DType::f16 ? f16_from_float(value) : bf16_from_float(value);
   }
 };
 

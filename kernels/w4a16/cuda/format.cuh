@@ -14,29 +14,50 @@ __device__ inline int slice_scales_offset(int scale_sets, int strip, int lane, i
   return kCodeBytes + slice * scale_sets / kSlicesPerStep * kScaleSetBytes + scale_offset(strip, lane / 4);
 }
 
+/// Decodes a lane's words for its two channels, within one group.
+template <class T>
+class GeneralDecoder {
+ public:
+  __device__ GeneralDecoder(uint2 scales, const Parameters& parameters)
+      : first_(scales.x, parameters.integer_zero), second_(scales.y, parameters.integer_zero) {}
+
+  __device__ void decode(std::uint32_t word, std::uint32_t (&a)[4]) const { decode_fragment(word, first_, second_, a); }
+
+ private:
+  Int4Group<T> first_;
+  Int4Group<T> second_;
+};
+
+/// The same in 9 instructions a word, not 13 or 15: see prescale.hpp.
+template <class T>
+class PrescaledDecoder {
+ public:
+  __device__ PrescaledDecoder(uint2 scales, const Parameters& /*parameters*/)
+      : scales_{as_pair<T>(scales.x), as_pair<T>(scales.y)} {}
+
+  __device__ void decode(std::uint32_t word, std::uint32_t (&a)[4]) const {
+    constexpr std::uint32_t kMask = 0x000f000f << first_nibble_bit(kIsHalf<T> ? DType::f16 : DType::bf16);
+    const std::uint32_t words[2] = {word, __funnelshift_r(word, word, 8)};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Pair<T> codes = as_pair<T>(words[i / 2] & kMask << (i % 2 * 4));
+      a[i] = as_bits(__hfma2(codes, both_low(scales_[i % 2]), both_high(scales_[i % 2])));
+    }
+  }
+
+ private:
+  Pair<T> scales_[2];
+};
+
 /// With small groups a block has several sets of scales.
-template <class T, bool SmallGroups>
+template <class T, template <class> class DecoderOf, bool SmallGroups = false>
 struct Format {
   using Element = T;
+  using Decoder = DecoderOf<T>;
   using Multiply = pipeline::DenseMultiply<T>;
   using Parameters = cuda::Parameters;
   static constexpr bool kSmallGroups = SmallGroups;
   static constexpr int kMostGroups = most_groups(SmallGroups);
-
-  /// Decodes a lane's words for its two channels, within one group.
-  class Decoder {
-   public:
-    __device__ Decoder(uint2 scales, bool integer_zero)
-        : first_(scales.x, integer_zero), second_(scales.y, integer_zero) {}
-
-    __device__ void decode(std::uint32_t word, std::uint32_t (&a)[4]) const {
-      decode_fragment(word, first_, second_, a);
-    }
-
-   private:
-    Int4Group<T> first_;
-    Int4Group<T> second_;
-  };
 
   class Strip {
    public:
@@ -59,7 +80,7 @@ struct Format {
     }
 
     [[nodiscard]] __device__ typename Multiply::Operand decode(int quarter) const {
-      const Decoder decoder(scales_[quarter % kScaleLoads], parameters_.integer_zero);
+      const Decoder decoder(scales_[quarter % kScaleLoads], parameters_);
       typename Multiply::Operand a;
       decoder.decode(words_[quarter / 2][quarter % 2 * 2], a.registers[0]);
       decoder.decode(words_[quarter / 2][quarter % 2 * 2 + 1], a.registers[1]);
@@ -78,14 +99,15 @@ struct Format {
 
   class Finish {
    public:
-    __device__ Finish(const Parameters& parameters, int channel, int n) {
+    __device__ Finish(const Parameters& parameters, int channel, int n)
+        : factor_(detail::power_of_two(max(parameters.prescale, 0))) {
       const T* bias = static_cast<const T*>(parameters.bias);
       if (bias != nullptr && channel < n) bias_.x = static_cast<float>(bias[channel]);
       if (bias != nullptr && channel + 1 < n) bias_.y = static_cast<float>(bias[channel + 1]);
     }
 
     __device__ std::uint32_t operator()(float2 sums, int /*token*/) const {
-      return round_pair<T>(sums.x + bias_.x, sums.y + bias_.y);
+      return round_pair<T>(fmaf(sums.x, factor_, bias_.x), fmaf(sums.y, factor_, bias_.y));
     }
 
     __device__ static void prefetch(const Parameters& parameters, int channel) {
@@ -93,6 +115,7 @@ struct Format {
     }
 
    private:
+    float factor_;
     float2 bias_{};
   };
 };
@@ -100,12 +123,11 @@ struct Format {
 /// Calls visit(Format) for a call's format.
 template <class Visit>
 void with_format(const Call& call, const Visit& visit) {
-  const bool small_groups = call.parameters.scale_sets > 1;
-  if (call.operands.y.dtype == DType::f16) {
-    small_groups ? visit(Format<__half, true>()) : visit(Format<__half, false>());
-  } else {
-    small_groups ? visit(Format<__nv_bfloat16, true>()) : visit(Format<__nv_bfloat16, false>());
-  }
+  const auto visit_as = [&]<class T>(T) {
+    if (call.parameters.prescale >= 0) return visit(Format<T, PrescaledDecoder>());
+    call.parameters.scale_sets > 1 ? visit(Format<T, GeneralDecoder, true>()) : visit(Format<T, GeneralDecoder>());
+  };
+  call.operands.y.dtype == DType::f16 ? visit_as(__half()) : visit_as(__nv_bfloat16());
 }
 
 }  // namespace nibblebench::w4a16::cuda

@@ -10,7 +10,8 @@ void gemm(const DeviceInfo& info, const Layout& layout, const Arguments& argumen
                          arguments.workspace.data},
             .parameters = {.bias = arguments.bias.empty() ? nullptr : arguments.bias.data,
                            .scale_sets = scale_sets_of(layout),
-                           .integer_zero = layout.zero_point != ZeroPoint::shift},
+                           .integer_zero = layout.zero_point != ZeroPoint::shift,
+                           .prescale = layout.prescale},
             .tiling = tiling,
             .stream = stream};
   if (const std::int64_t columns = gathered_columns(layout, arguments.x); columns > 0) {

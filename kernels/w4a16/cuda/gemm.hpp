@@ -10,7 +10,8 @@ namespace nibblebench::w4a16::cuda {
 
 inline pipeline::Task task_of(const DeviceInfo& info, const Layout& layout, std::int64_t m) {
   const bool small_groups = scale_sets_of(layout) > 1;
-  const double instructions = (layout.dtype == DType::f16 ? 26 : 30) + (small_groups ? 6 : 0);
+  const double general = (layout.dtype == DType::f16 ? 26 : 30) + (small_groups ? 6 : 0);
+  const double instructions = can_prescale(layout) ? 18 : general;
   return {info, m, blocks_of(layout), {instructions, most_groups(small_groups), true}};
 }
 

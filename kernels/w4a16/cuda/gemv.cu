@@ -118,8 +118,7 @@ __device__ inline void multiply_piece(float (&sums)[TokenTiles][4], const uint4&
 }
 
 template <class F, int Strips, int TokenTiles>
-__global__ void __launch_bounds__(pipeline::gemv_most_warps(Strips* kStripChannels, TokenTiles * 8) * kWarpSize,
-                                  Strips* TokenTiles == 1 ? 2 : 1)
+__global__ void __maxnreg__(pipeline::gemv_registers(Strips* kStripChannels, TokenTiles * 8))
     gemv(const __grid_constant__ pipeline::Operands operands, const __grid_constant__ Parameters parameters,
          pipeline::TileOrder order) {
   extern __shared__ __align__(16) std::uint8_t partials[];
@@ -145,7 +144,7 @@ __global__ void __launch_bounds__(pipeline::gemv_most_warps(Strips* kStripChanne
     for (int half = 0; half < kHalves; ++half) {
 #pragma unroll
       for (int s = 0; s < Strips; ++s) {
-        const typename F::Decoder decoder(weights.scales[s][F::kSmallGroups ? half : 0], parameters.integer_zero);
+        const typename F::Decoder decoder(weights.scales[s][F::kSmallGroups ? half : 0], parameters);
         multiply_piece<F>(sums[s], weights.pieces[s][half], decoder, x, half);
       }
     }
@@ -170,8 +169,7 @@ __global__ void __launch_bounds__(pipeline::gemv_most_warps(Strips* kStripChanne
 
 template <class F, int TokenTiles>
 auto kernel_for(int channels) {
-  if (channels == kStripChannels) return gemv<F, 1, TokenTiles>;
-  return channels == 2 * kStripChannels ? gemv<F, 2, TokenTiles> : gemv<F, 4, TokenTiles>;
+  return channels == kStripChannels ? gemv<F, 1, TokenTiles> : gemv<F, 2, TokenTiles>;
 }
 
 }  // namespace

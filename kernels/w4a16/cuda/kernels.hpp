@@ -12,6 +12,7 @@ struct Parameters {
   const void* bias;  ///< May be null.
   int scale_sets;
   bool integer_zero;
+  int prescale;
 };
 
 struct Call {

@@ -9,6 +9,7 @@ template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const w4a16::
 template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const w4a16::QuantizeGroup&);
 template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const w4a16::DequantizeWeight&);
 template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const w4a16::SortCodes&);
+template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const w4a16::cuda::RuleOutPrescales&);
 template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const w4a16::cuda::PackPiece&);
 
 }  // namespace nibblebench
