@@ -1,0 +1,122 @@
+#include "nibblebench/linear/cuda/loop_product.hpp"
+
+#include "nibblebench/common/for_each.hpp"
+#include "nibblebench/common/pipeline/choose.hpp"
+#include "nibblebench/linear/cuda/kernels.hpp"
+#include "nibblebench/linear/cuda/packers.hpp"
+#include "nibblebench/linear/cuda/stages.hpp"
+
+namespace nibblebench::linear::cuda {
+namespace {
+
+// For a warp's quarter of a step, loads included.
+double decode_instructions(const Packing& packing) {
+  switch (packing.decoder) {
+    case Decoder::int8_as_is:
+      return 2;
+    case Decoder::int4_to_int8:
+      return 13;
+    case Decoder::int8:
+      return 17;
+    case Decoder::qqq:
+      return 66;
+    case Decoder::stream:
+      return packing.unrounded ? 58 : 50;
+    case Decoder::ragged:
+      return 130;
+    default:
+      return 29;
+  }
+}
+
+Parameters decoding_parameters(const Packing& packing) {
+  constexpr std::uint32_t kZeroAndNoShift = 0x7632;
+  constexpr std::uint32_t kFixedZeroAndShift = 0x3254;
+  const auto fixed_zero = static_cast<float>(1 << (packing.bits - 1));
+  return {.bits = packing.bits,
+          .sets = packing.sets,
+          .group = Divisor(std::max(packing.group, 1)),
+          .offset_selector = packing.has_shifts ? kFixedZeroAndShift : kZeroAndNoShift,
+          .fixed_offsets = half_bits(packing.operand_type, -fixed_zero * centred_unit(packing.operand_type))};
+}
+
+// A problem's packing, and the device as the main loop is to see it.
+struct Plan {
+  Packing packing;
+  DeviceInfo info;
+  std::int64_t m;
+
+  Plan(const DeviceInfo& device, const Problem& problem)
+      : packing(packing_of(problem.recipe.weights, problem.activations(), problem.dtype, problem.n, problem.k)),
+        info(device),
+        m(problem.m) {
+    // Their look-ups take far longer than the multiplies, so Hopper's would gain little.
+    if (packing.decoder == Decoder::ragged) info.portable = true;
+  }
+
+  [[nodiscard]] pipeline::Task task() const {
+    return {info, m, packing.blocks, {decode_instructions(packing), most_groups(packing.decoder, packing.unrounded)}};
+  }
+};
+
+Tensor pack(Device& device, const Packing& packing, const QuantizedView& weights) {
+  Tensor packed = device.allocate(DType::u8, 1, static_cast<std::int64_t>(packing.bytes()));
+  auto* bytes = packed.row<std::uint8_t>();
+  for_each_on_cuda(device.stream(), packing.channels() / 2, std::int64_t{packing.runs()} * 4,
+                   PackLane{weights, packing, bytes});
+  if (packing.has_channel_scales()) {
+    for_each_on_cuda(device.stream(), 1, packing.channels(),
+                     PackChannelScale{weights, reinterpret_cast<float*>(bytes + packing.blocks.bytes())});
+  }
+  return packed;
+}
+
+void multiply(const Call& call, Stream stream) {
+  if (call.tiling.kernel == pipeline::Kernel::mma) return launch_mma(call, stream);
+  if (call.packing.operand_type == DType::i8) return launch_wgmma_int8(call, stream);
+  call.packing.operand_type == DType::f16 ? launch_wgmma_f16(call, stream) : launch_wgmma_bf16(call, stream);
+}
+
+void launch_layer(const Plan& plan, const pipeline::Tiling& tiling, const Stages& stages, const Arguments& arguments,
+                  Stream stream) {
+  const Packing& packing = plan.packing;
+  const ProductInput input = stages.before(arguments, stream);
+  const auto* weights = arguments.weights.row<std::uint8_t>();
+  const auto* scales = reinterpret_cast<const float*>(weights + packing.blocks.bytes());
+  Call call{plan.info,
+            packing,
+            {pipeline::in_16_bit_units(input.x), weights, packing.blocks, arguments.y,
+             arguments.workspace.row<std::byte>() + stages.workspace_bytes()},
+            decoding_parameters(packing),
+            tiling};
+  call.parameters.finishing = {packing.has_channel_scales() ? scales : nullptr, input.token_scales,
+                               stages.fuses_sigmoid(), arguments.y.dtype};
+  multiply(call, input.stream);
+  stages.after(arguments.y, arguments.y, stages.fuses_sigmoid(), stream);
+}
+
+}  // namespace
+
+std::vector<Config> loop_configs(const DeviceInfo& info, const Problem& problem) {
+  const Plan plan(info, problem);
+  std::vector<Config> configs;
+  for (const pipeline::Tiling& tiling : pipeline::ranked_tilings(plan.task())) configs.push_back(text_of(tiling));
+  return configs;
+}
+
+Prepared prepare_loop_product(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
+  const Plan plan(device.info(), problem);
+  const Packing& packing = plan.packing;
+  const pipeline::Tiling tiling = pipeline::choose_tiling(plan.task(), config);
+  const Stages stages(plan.info, problem, packing.operand_type == DType::i8 ? Encoding::bytes : Encoding::numbers);
+  const bool hands_over = tiling.kernel == pipeline::Kernel::balanced;
+  return {.weights = pack(device, packing, view_of(weights)),
+          .workspace_bytes = stages.workspace_bytes() + (hands_over ? pipeline::workspace_bytes(plan.info, plan.m) : 0),
+          .rounding = packing.has_channel_scales() || packing.unrounded ? Rounding::none : Rounding::once,
+          .config = text_of(tiling),
+          .launch = [=](const Arguments& arguments, Stream stream) {
+            launch_layer(plan, tiling, stages, arguments, stream);
+          }};
+}
+
+}  // namespace nibblebench::linear::cuda
