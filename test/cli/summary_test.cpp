@@ -1,9 +1,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
-#include <sstream>
 
 #include "nibblebench/benchmarks/families.hpp"
 #include "nibblebench/benchmarks/plan.hpp"
+#include "support/words.hpp"
 
 namespace nibblebench::test {
 namespace {
@@ -20,12 +20,8 @@ struct ModelRun {
     }
   }
 
-  /// With single spaces between its words.
   [[nodiscard]] std::string summary() const {
-    std::istringstream text(families.front().summary(options.selection, {}, results));
-    std::string words;
-    for (std::string word; text >> word;) words += word + " ";
-    return words;
+    return words_of(families.front().summary(options.selection, {}, results));
   }
 
   std::vector<benchmarks::Family> families{benchmarks::dense_family(), benchmarks::w4a16_family()};

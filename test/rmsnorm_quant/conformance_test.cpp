@@ -67,6 +67,7 @@ TEST_CASE("every RMSNorm config gives the same bits", "[rmsnorm_quant][cuda]") {
     for (int kind = 0; kind < 12; ++kind) {
       const Problem problem{5, hidden, kTypes[kind % 3], kind / 3 % 2 == 1, kind < 6 ? i8 : e4m3};
       const Inputs inputs = lively_inputs(device, problem);
+      device.synchronize();  // the portable device has another stream
       for (const char* variant : kVariants) {
         const std::uint64_t bits = bits_of(run_checked(test::portable_gpu(), variant, problem, inputs));
         for (const Config& config : variant_named(device, variant).legal_configs(device.info(), problem)) {
@@ -140,12 +141,21 @@ DEVICE_TEST_CASE("RMSNorm takes no tokens, and more than a million", "[rmsnorm_q
 }
 
 DEVICE_TEST_CASE("RMSNorm reaches rows that are 2^31 elements apart", "[rmsnorm_quant][large]") {
-  const Problem problem{2, 64, bf16, true};
-  for (const char* variant : kVariants) {
-    for (const OperandIndex operand : {kX, kResidual, kQ}) {
-      Placements placements{};
-      placements[operand].gap = 1LL << 31;
-      CHECK(run_placed(device, variant, problem, placements) == run_placed(device, variant, problem, {}));
+  for (const std::int64_t hidden : {64, 63}) {
+    const Problem problem{2, hidden, bf16, true};
+    const Inputs inputs = lively_inputs(device, problem);
+    for (const char* variant : kVariants) {
+      const Rotation rotation(device, make_workload(device, variant_named(device, variant), problem, inputs));
+      for (const OperandIndex operand : {kX, kResidual, kQ}) {
+        // Nothing touches the gap, so on a CPU it costs no memory.
+        std::vector<View> views(rotation[0].begin(), rotation[0].end());
+        device.copy(views[kResidual], inputs.residual);
+        device.fill_bytes(views[kQ], 0xFF);
+        const Tensor far = test::placed(device, views[operand], {.gap = 1LL << 31});
+        views[operand] = far;
+        rotation.workload().launch(views, device.stream());
+        CHECK(rotation.workload().check(views).passed());
+      }
     }
   }
 }
