@@ -9,6 +9,7 @@
 #include "support/input_errors.hpp"
 #include "support/tensors.hpp"
 #include "support/test_data.hpp"
+#include "w4a16/support.hpp"
 
 namespace nibblebench::test {
 namespace {
@@ -82,7 +83,7 @@ std::vector<float> product(Device& device, const w4a16::Variant& variant, const 
                            const Config& config) {
   const Rotation rotation(device, w4a16::make_workload(device, variant, w4a16::problem_of(inputs), inputs, config));
   CHECK(verify(rotation).passed());
-  return values_of(device, rotation[0][3]);
+  return values_of(device, rotation[0][kYOperand]);
 }
 
 }  // namespace
@@ -221,7 +222,7 @@ DEVICE_TEST_CASE("the AWQ V2 reference layer gives its weights and outputs on ev
     }
     ++ran;
   }
-  if (ran == 0) SKIP("no variant runs on this device");
+  CHECK(ran > 0);
 }
 
 }  // namespace nibblebench::test

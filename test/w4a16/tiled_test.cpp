@@ -179,6 +179,27 @@ TEST_CASE("the chosen config is one of those offered, which all differ", "[w4a16
   }
 }
 
+TEST_CASE("awq splits K until the GPU is full", "[w4a16][tiled]") {
+  const auto split = [](const Problem& problem) { return awq::choose_plan(h100(), problem).split; };
+  CHECK(split({1, 16384, 2048}) == 32);
+  CHECK(split({1, 16384, 8192}) == 8);
+  CHECK(split({1, 16384, 65536}) == 4);
+  CHECK(split({1, 2048, 2048}) == 8);
+  CHECK(split({1, 256, 2048}) == 2);
+  CHECK(split({16, 16384, 2048}) == 16);
+  CHECK(split({16, 16384, 65536}) == 1);
+  CHECK(split({4096, 16384, 2048}) == 1);
+}
+
+TEST_CASE("marlin weighs idle SMs against the traffic of partial sums", "[w4a16][tiled]") {
+  const auto config = [](const Problem& problem) { return config_of(marlin::choose_plan(h100(), problem)); };
+  CHECK(config({16, 8192, 128 * 150}) == "128x16-even");    // aligned would leave 114 of 264 blocks idle
+  CHECK(config({64, 4096, 128 * 65}) == "128x64-aligned");  // and here only 4
+  CHECK(config({128, 2048, 2048}).starts_with("128x64"));   // the wide tile's slots would outweigh its few steps
+  CHECK(config({192, 8192, 32768}).starts_with("128x64"));  // the wide tile would multiply 64 tokens of padding
+  CHECK(config({4096, 8192, 8192}).starts_with("256x128"));
+}
+
 TEST_CASE("awq and marlin name what they cannot take", "[w4a16][tiled]") {
   const auto reason = [](const Problem& problem) { return tiled::refusal({"marlin", 32}, problem).value_or("none"); };
   CHECK(reason({1048577, 128, 64}) == "none");
@@ -227,6 +248,7 @@ TEST_CASE("awq and marlin are right at the edges of their tiles, stripes and pip
                                                          {15, 128 * 23, 2336, DType::f16, 128, symmetric},
                                                          {31, 128, wide, DType::f16, 128, integer},
                                                          {63, 128 * 11, 3360, DType::f16, 128, shift, false, true},
+                                                         {33, 384, 160, DType::f16, 128, integer, false, true},
                                                          {100, 256, wide, DType::f16, 128, shift},
                                                          {391, 896, 1312, DType::f16, 128, integer, false, true}}));
   const w4a16::Inputs inputs = w4a16::make_inputs(device, problem);

@@ -18,8 +18,7 @@ void launch_gemv(int split, const tiled::Call& call, const Sections& sections, S
   if constexpr (Warps > 1) {
     if (split < Warps) return launch_gemv<Warps / 2>(split, call, sections, stream);
   }
-  launch(gemv_kernel<Warps, 2, 32, 0>, {dim3(ceil_div(call.n, kGemvChannels)), Warps * kWarpSize}, stream, call,
-         sections);
+  launch(gemv_kernel<Warps>, {dim3(ceil_div(call.n, kGemvChannels)), Warps * kWarpSize}, stream, call, sections);
 }
 
 }  // namespace

@@ -6,11 +6,23 @@
 namespace nibblebench::w4a16::awq {
 namespace {
 
-constexpr int kGemvWarpsPerSm = 32;
 constexpr int kMostSplitBlocksPerSm = 32;
 
 std::int64_t gemm_tiles(const DeviceInfo& info, const Problem& problem) {
   return tiled::pipeline_for(info, kPipelines, problem.m).tile.count(problem.m, problem.n);
+}
+
+/// As many blocks as are resident at once.
+std::int64_t wanted_gemm_split(const DeviceInfo& info, const Problem& problem) {
+  const std::int64_t resident = tiled::pipeline_for(info, kPipelines, problem.m).resident;
+  return resident * info.processors / gemm_tiles(info, problem);
+}
+
+/// As many warps as are resident at once, within limits. Blocks of fewer than 4 last so long that the final ones
+/// leave memory idle, and more than 8 pay only while each has several groups to spread its start over.
+std::int64_t wanted_gemv_split(const DeviceInfo& info, const Problem& problem) {
+  const std::int64_t resident = std::int64_t{kGemvWarpsPerSm} * info.processors / ceil_div(problem.n, kGemvChannels);
+  return std::clamp<std::int64_t>(resident, 4, std::max<std::int64_t>(8, problem.k / tiled::kGroup / 4));
 }
 
 }  // namespace
@@ -26,12 +38,10 @@ std::vector<Plan> legal_plans(const DeviceInfo& info, const Problem& problem) {
 }
 
 Plan choose_plan(const DeviceInfo& info, const Problem& problem) {
-  const bool gemv = uses_gemv(problem);
-  const std::int64_t unsplit = gemv ? ceil_div(problem.n, kGemvChannels) : gemm_tiles(info, problem);
-  const int per_sm = gemv ? kGemvWarpsPerSm : tiled::pipeline_for(info, kPipelines, problem.m).resident;
+  const std::int64_t wanted = uses_gemv(problem) ? wanted_gemv_split(info, problem) : wanted_gemm_split(info, problem);
   Plan chosen;
   for (const Plan& plan : legal_plans(info, problem)) {
-    if (unsplit * plan.split <= std::int64_t{per_sm} * info.processors) chosen = plan;
+    if (plan.split <= wanted) chosen = plan;
   }
   return chosen;
 }

@@ -12,10 +12,11 @@ namespace nibblebench::w4a16::awq {
 constexpr int kChannelMultiple = 8;  ///< So that scales can be copied 16 bytes at a time.
 constexpr int kGemvTokens = 2;
 constexpr int kGemvChannels = 16;  ///< A block's.
+constexpr int kGemvWarpsPerSm = 32;
 constexpr int kLargestSplit = 32;
 
 inline constexpr std::array<tiled::Pipeline, 4> kPipelines{
-    {{{8, 128}, 4, 4}, {{16, 128}, 4, 4}, {{32, 128}, 3, 4}, {{64, 128}, 3, 2}}};
+    {{{8, 128}, 4, 3}, {{16, 128}, 4, 3}, {{32, 128}, 4, 3}, {{64, 128}, 3, 2}}};
 
 /// The GEMV splits K over the warps of a block, and needs no workspace. The GEMM splits it over blocks.
 constexpr bool uses_gemv(const Problem& problem) { return problem.m <= kGemvTokens; }

@@ -9,7 +9,7 @@
 namespace nibblebench::w4a16::marlin {
 
 inline constexpr std::array<tiled::Pipeline, 5> kPipelines{
-    {{{8, 256}, 4, 1}, {{16, 256}, 4, 1}, {{32, 256}, 4, 1}, {{64, 256}, 4, 1}, {{128, 256}, 3, 1}}};
+    {{{8, 128}, 4, 2}, {{16, 128}, 4, 2}, {{32, 128}, 4, 2}, {{64, 128}, 4, 2}, {{128, 256}, 3, 1}}};
 
 struct Plan {
   tiled::Pipeline pipeline;

@@ -12,6 +12,8 @@
 
 namespace nibblebench::w4a16::tiled {
 
+__device__ inline float4 add(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+
 struct Call {
   const __half* x;
   const std::byte* weights;
@@ -34,10 +36,9 @@ struct Call {
   }
 
   /// Rounds four neighbouring outputs into y.
-  __device__ void store_four(int token, int channel, float4 sums, float4 biases) const {
-    *reinterpret_cast<uint2*>(y + token * y_stride + channel) = {
-        round_pair<__half>(sums.x + biases.x, sums.y + biases.y),
-        round_pair<__half>(sums.z + biases.z, sums.w + biases.w)};
+  __device__ void store_four(int token, int channel, float4 values) const {
+    *reinterpret_cast<uint2*>(y + token * y_stride + channel) = {round_pair<__half>(values.x, values.y),
+                                                                 round_pair<__half>(values.z, values.w)};
   }
 };
 
