@@ -36,21 +36,45 @@ std::string patch_summary(const Selection& /*selection*/, const DeviceInfo& /*in
   return table.empty() ? "" : fmt::format("\n{}", table.text());
 }
 
+struct Tower {
+  std::string model;  ///< Empty for the default shape.
+  dense::patch::Problem problem;
+};
+
+/// Those of the selected models, or the default one where no flag asks for linear layers or their sizes.
+std::vector<Tower> towers_of(const Selection& selection) {
+  std::vector<Tower> towers;
+  if (selection.input) return towers;
+  for (const Model& model : selection.models) {
+    if (!model.patch) continue;
+    const auto& [channels, image, patch, n] = *model.patch;
+    for (const DType dtype : selection.dtypes_of(model.layers.front())) {
+      towers.push_back({model.name, {.channels = channels, .image = image, .patch = patch, .n = n, .dtype = dtype}});
+    }
+  }
+  if (selection.wants_layers() || !selection.shapes.empty() || !selection.tokens.empty()) return towers;
+  for (const DType dtype : chosen_or(selection.dtypes, {DType::f16})) towers.push_back({.problem = {.dtype = dtype}});
+  return towers;
+}
+
 }  // namespace
 
 Family patch_family(std::vector<dense::patch::Variant> variants) {
   const auto grid = [variants = std::move(variants)](const Selection& selection, const DeviceInfo& info) {
     std::vector<Row> rows;
-    if (!selection.shapes.empty() || !selection.tokens.empty()) return rows;
-    for (const DType dtype : chosen_or(selection.dtypes, {DType::f16})) {
-      const dense::patch::Problem problem{.dtype = dtype};
-      add_rows(rows, {.family = "dense"}, variants, info, problem,
-               [problem](Device& device) { return make_inputs(device, problem); });
+    for (const Tower& tower : towers_of(selection)) {
+      Row row{.family = "dense"};
+      if (!tower.model.empty()) {
+        row.params.add("model", tower.model).append(params(tower.problem));
+        row.layer_count = 1;
+      }
+      add_rows(rows, row, variants, info, tower.problem,
+               [problem = tower.problem](Device& device) { return make_inputs(device, problem); });
     }
     for (Row& row : rows) keep_first_call(row);
     return rows;
   };
-  return {.axes = {.dtype = true}, .rows = grid, .summary = patch_summary};
+  return {.axes = {.layers = true, .dtype = true}, .rows = grid, .summary = patch_summary};
 }
 
 }  // namespace nibblebench::benchmarks

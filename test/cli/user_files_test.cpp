@@ -87,6 +87,14 @@ TEST_CASE("a config.json gives rows named after its folder, whole or for one ran
   CHECK_THAT(here.refusal({"--model=absent/config.json"}), ContainsSubstring("'absent/config.json'"));
 }
 
+TEST_CASE("a vision_config adds its own patch embedding", "[cli][io]") {
+  const Workspace here;
+  here.folder().write("llava/config.json", R"({"model_type": "llava", "text_config": {},
+      "vision_config": {"hidden_size": 1152, "image_size": 384, "patch_size": 14}})");
+  CHECK(here.list({"--model=llava/config.json", "--model=Llama7B", "--tokens=1", "--benchmark_filter=op:patch"}) ==
+        Strings{"dense/cpu/auto/model:llava/op:patch/batch:1/channels:3/image:384/patch:14/n:1152/dtype:f16"});
+}
+
 TEST_CASE("models of one name are told apart, and a link keeps its own folder's name", "[cli][io]") {
   const Workspace here;
   const fs::path blob = here.folder().write("blobs/0a1b", fmt::format("{{{}}}", kTinyLlama));
