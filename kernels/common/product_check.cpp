@@ -19,7 +19,10 @@ void validate(const Product& product, ConstView y) {
   if (!product.bias.empty()) require_shape("the bias", product.bias, product.bias.dtype, 1, y.cols);
 }
 
-Finding judge(Device& device, const Product& product, const Outputs& outputs) {
+Finding judge(Device& device, const Product& product, ConstView y) {
+  validate(product, y);
+  if (y.empty()) return {};
+  const Outputs outputs{y, product.bias, product.x.cols, product.sigmoid, product.sum_roundoff};
 #if NIBBLEBENCH_HAS_CUDA
   if (device.info().kind == DeviceKind::cuda) return judge_on_cuda(device, product, outputs);
 #endif
@@ -48,9 +51,11 @@ Check verdict(const Finding& worst) {
                                    worst.got, worst.reference)};
 }
 
-Check check_product(Device& device, const Product& product, ConstView y) {
-  validate(product, y);
-  return y.empty() ? Check() : verdict(judge(device, product, {y, product.bias, product.x.cols}));
+Check check_product(Device& device, const Product& product, ConstView y) { return verdict(judge(device, product, y)); }
+
+double product_sqnr_db(Device& device, const Product& product, ConstView y) {
+  const Finding all = judge(device, product, y);
+  return all.noise == 0 ? HUGE_VAL : 10 * std::log10(all.signal / all.noise);
 }
 
 }  // namespace nibblebench

@@ -37,6 +37,15 @@ NIBBLEBENCH_HOST_DEVICE inline double tolerance(DType dtype, std::int64_t k, Ref
   return rounding + accumulation;
 }
 
+NIBBLEBENCH_HOST_DEVICE inline double logistic(double sum) { return 1 / (1 + exp(-sum)); }
+
+/// How far the sigmoid moves when its sum is off by `slack`, and then the error of an f32 exponential and the rounding.
+NIBBLEBENCH_HOST_DEVICE inline double sigmoid_tolerance(DType dtype, double sum, double slack) {
+  const double value = logistic(sum);
+  return fmax(logistic(sum + slack) - value, value - logistic(sum - slack)) + 0x1p-21 * value +
+         tolerance(dtype, 0, {.value = value}, 0);
+}
+
 /// An infinite output stands for every value that rounds to it.
 NIBBLEBENCH_HOST_DEVICE inline double deviation(DType dtype, double got, double reference) {
   if (fabs(got) != HUGE_VAL || fabs(reference) == HUGE_VAL) return fabs(got - reference);
@@ -52,11 +61,17 @@ struct Finding {
   double reference;
   std::int64_t token;
   std::int64_t channel;
+  double signal;  ///< The sum of the squared references, over all the outputs merged.
+  double noise;   ///< That of the squared deviations.
 
   /// Keeps the worse of the two, and of equals the earlier, so that the result does not depend on the order.
   NIBBLEBENCH_HOST_DEVICE void merge(const Finding& other) {
     const bool earlier = other.token != token ? other.token < token : other.channel < channel;
+    const double all_signal = signal + other.signal;
+    const double all_noise = noise + other.noise;
     if (other.error > error || (other.error == error && earlier)) *this = other;
+    signal = all_signal;
+    noise = all_noise;
   }
 };
 
@@ -65,14 +80,19 @@ struct Outputs {
   ConstView y;
   ConstView bias;
   std::int64_t k = 0;
+  bool sigmoid = false;
+  double sum_roundoff = 0;
 
   /// `reference` does not include the bias yet.
   [[nodiscard]] NIBBLEBENCH_HOST_DEVICE Finding judge(std::int64_t token, std::int64_t channel, Reference reference,
                                                       double norms) const {
     if (!bias.empty()) reference.add(load(bias, 0, channel));
     const double got = load(y, token, channel);
-    const double error = deviation(y.dtype, got, reference.value) / tolerance(y.dtype, k, reference, norms);
-    return {error >= 0 ? error : HUGE_VAL, got, reference.value, token, channel};  // a NaN compares false
+    const double slack = tolerance(y.dtype, k, reference, norms) + sum_roundoff * (norms + reference.swing);
+    const double wanted = sigmoid ? logistic(reference.value) : reference.value;
+    const double miss = deviation(y.dtype, got, wanted);
+    const double error = miss / (sigmoid ? sigmoid_tolerance(y.dtype, reference.value, slack) : slack);
+    return {error >= 0 ? error : HUGE_VAL, got, wanted, token, channel, wanted * wanted, miss * miss};  // NaN: false
   }
 };
 

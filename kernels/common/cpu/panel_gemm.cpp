@@ -100,6 +100,15 @@ void run_tasks(ConstView wide, ConstView bias, View y, const Schedule& schedule,
 
 }  // namespace
 
+void load_row(ConstView row, float* wide) { HWY_DYNAMIC_DISPATCH(widen_row)(row, wide); }
+
+void store_row(const float* wide, View row) {
+  for (std::int64_t first = 0; first < row.cols; first += kTaskChannels) {
+    const View part = row.slice_cols(first, std::min<std::int64_t>(kTaskChannels, row.cols - first));
+    HWY_DYNAMIC_DISPATCH(store_sums)(wide + first, {}, part);
+  }
+}
+
 std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k) {
   return checked_bytes(DType::f32, std::min(m, kSlabTokens), wide_stride(k));
 }

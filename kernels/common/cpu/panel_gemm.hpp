@@ -38,6 +38,10 @@ struct Task {
   float* sums = nullptr;  ///< Zeros, to be added to: a row of kTaskChannels for each token.
 };
 
+/// One row of an activation type, to and from f32.
+void load_row(ConstView row, float* wide);
+void store_row(const float* wide, View row);
+
 /// For any number of threads.
 std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k);
 

@@ -84,13 +84,13 @@ Tensor pack(ConstView w, int threads) {
 }
 
 simd::Schedule schedule(std::string_view config, std::int64_t m, std::int64_t n, int threads) {
-  constexpr int kStreamedTokens = 18;  // three tiles
   return simd::choose_schedule(config, m, n, threads, kStreamedTokens);
 }
 
+void multiply(ConstView packed, const simd::Task& task) { HWY_DYNAMIC_DISPATCH(run_dense_task)(packed, task); }
+
 void gemm(const simd::Operands& operands, ConstView packed, const simd::Schedule& schedule, Stream stream) {
-  simd::panel_gemm(operands, schedule, stream,
-                   [&](const simd::Task& task) { HWY_DYNAMIC_DISPATCH(run_dense_task)(packed, task); });
+  simd::panel_gemm(operands, schedule, stream, [&](const simd::Task& task) { multiply(packed, task); });
 }
 
 }  // namespace nibblebench::dense::cpu
