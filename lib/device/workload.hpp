@@ -52,6 +52,11 @@ struct Workload {
   std::string label;                       ///< The config that runs.
   std::map<std::string, double> counters;  ///< The family's own.
 
+  /// More of them, which depend on the checked launch's results. May be unset.
+  std::function<std::map<std::string, double>(Views)> result_counters;
+
+  double multiplied_share = 1;  ///< Of the work's FLOPs: sparse weights skip the others.
+
   /// The shapes of the saved tensors that are not matrices.
   std::map<std::string, std::vector<std::int64_t>> saved_shapes;
 };

@@ -73,15 +73,15 @@ void RowFixture::SetUp(benchmark::State& /*state*/) {
     bench_->prepared_row = nullptr;
     bench_->experiment.reset();  // first, so that two rows never hold memory at once
     const Workload workload = row_->load_inputs(*device_)(row_->config);
-    Experiment& experiment = bench_->experiment.emplace(*device_, workload, method_of(*row_, bench_->method),
-                                                        [&](const Workload&, Views views) {
-                                                          if (bench_->setup->observer)
-                                                            bench_->setup->observer(full_name(), workload, views);
-                                                        });
+    result_.counters = workload.counters;
+    const auto observe = [&](const Workload&, Views views) {
+      if (bench_->setup->observer) bench_->setup->observer(full_name(), workload, views);
+      if (workload.result_counters) result_.counters.merge(workload.result_counters(views));
+    };
+    Experiment& experiment = bench_->experiment.emplace(*device_, workload, method_of(*row_, bench_->method), observe);
     bench_->prepared_row = row_;
     if (round_launches_ == 0) round_launches_ = experiment.timer().launches_for(round_seconds_);
     result_.work = workload.work;
-    result_.counters = workload.counters;
   });
 }
 
@@ -117,7 +117,7 @@ void RowFixture::BenchmarkCase(benchmark::State& state) {
 void RowFixture::report(benchmark::State& state, const Findings& findings) const {
   const Workload& workload = bench_->experiment->workload();
   benchmark::UserCounters& counters = state.counters;
-  counters.insert(workload.counters.begin(), workload.counters.end());
+  counters.insert(result_.counters.begin(), result_.counters.end());
   counters["bytes_per_second"] = rate_of(workload.work.bytes);
   if (workload.work.flops > 0) counters["flops_per_second"] = rate_of(workload.work.flops);
   counters["roofline"] = findings.roofline;

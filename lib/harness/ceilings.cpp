@@ -53,7 +53,7 @@ double Ceilings::least_seconds(const Workload& workload) const {
   const Work& work = workload.work;
   const auto gemm = flops_per_second.find(work.operand_type);
   return std::max({work.bytes / bytes_per_second, bytes_read(workload) / read_bytes_per_second,
-                   gemm == flops_per_second.end() ? 0 : work.flops / gemm->second});
+                   gemm == flops_per_second.end() ? 0 : work.flops * workload.multiplied_share / gemm->second});
 }
 
 void warm_up(Device& device) {
