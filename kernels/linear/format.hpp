@@ -36,6 +36,8 @@ struct Format {
   bool wide = false;        ///< The scale is a value of T, but its reciprocal and the product with it are f32.
   bool restricted = false;  ///< The lowest code is unused: −127..127.
 
+  bool operator==(const Format&) const = default;
+
   [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr bool quantized() const { return code != Code::unquantized; }
 
   [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr float fixed_zero() const {

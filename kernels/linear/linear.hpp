@@ -71,6 +71,9 @@ void validate(const Problem& problem);
 /// Why this device cannot run a valid problem, or nothing when it can.
 Refusal refusal(const DeviceInfo& info, const Problem& problem);
 
+/// The settings that a tuner may try.
+std::vector<Config> configs(const DeviceInfo& info, const Problem& problem);
+
 /// Packs weights from `compress` and chooses the kernels. Throws InputError.
 Prepared prepare(Device& device, const Problem& problem, const Quantized& weights, const Config& config = {});
 

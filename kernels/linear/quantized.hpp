@@ -10,6 +10,11 @@ namespace nibblebench::linear {
 
 constexpr int kBlockSide = 64;
 
+/// How many of its tiles a matrix keeps at this density. The margin stops 0.3 · 10 from rounding up to 4.
+inline std::int64_t kept_tiles(std::int64_t tiles, double density) {
+  return static_cast<std::int64_t>(std::ceil(static_cast<double>(tiles) * density * (1 - 1e-12)));
+}
+
 /// Block-CSR form. Tiles at the matrix's edges are padded with zeros.
 template <class Matrix>
 struct BasicTiles {

@@ -1,0 +1,22 @@
+// A layer's two figures of accuracy. docs/recipes.md explains them.
+#pragma once
+
+#include "nibblebench/linear/family.hpp"
+
+namespace nibblebench::linear {
+
+/// What a launch wrote, and how it computes.
+struct Outcome {
+  ConstView y;
+  ConstView moments;
+  Rounding rounding = Rounding::none;
+  bool fp8_sums = false;
+};
+
+/// Holds the moments against f64, and every output against the exact product of the quantized operands.
+Check check_layer(Device& device, const Problem& problem, const Inputs& inputs, const Outcome& outcome);
+
+/// Of y against the same layer with no recipe, in decibels.
+double sqnr_db(Device& device, const Problem& problem, const Inputs& inputs, const Outcome& outcome);
+
+}  // namespace nibblebench::linear
