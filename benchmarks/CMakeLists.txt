@@ -2,10 +2,10 @@
 nibblebench_library(benchmarks
   SOURCES catalogue.cpp dense.cpp gemm.cpp gemm_summary.cpp options.cpp patch.cpp plan.cpp program.cpp
     row_tuner.cpp table.cpp w4a16.cpp
-    lines.cpp rmsnorm_quant.cpp unpack.cpp
+    linear.cpp lines.cpp rmsnorm_quant.cpp unpack.cpp
     models.cpp saved_outputs.cpp selection.cpp user_tensors.cpp
   PUBLIC nibblebench::gbench nibblebench::tuning nibblebench::dense nibblebench::w4a16
-    nibblebench::io nibblebench::rmsnorm_quant nibblebench::unpack
+    nibblebench::io nibblebench::linear nibblebench::rmsnorm_quant nibblebench::unpack
   PRIVATE CLI11::CLI11 hwy::hwy $<TARGET_NAME_IF_EXISTS:CUDA::cublas>)
 nibblebench_git_commit(nibblebench_benchmarks)
 

@@ -18,4 +18,7 @@ Family w4a16_family(std::vector<w4a16::Variant> variants = w4a16::variants());
 Family unpack_family(std::vector<unpack::Variant> variants = unpack::variants());
 Family rmsnorm_quant_family(std::vector<rmsnorm_quant::Variant> variants = rmsnorm_quant::variants());
 
+/// Its variants are the recipes, which the flags name.
+Family linear_family();
+
 }  // namespace nibblebench::benchmarks

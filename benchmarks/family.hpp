@@ -21,7 +21,8 @@ struct Axes {
   bool shape = false;
   bool tokens = false;
   bool dtype = false;
-  bool input = false;  ///< With --input the family has rows only if the file has tensors for it.
+  bool input = false;    ///< With --input the family has rows only if the file has tensors for it.
+  bool recipes = false;  ///< --recipe, --sparsity, --layer and --block-density
 };
 
 struct Family {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "nibblebench/w4a16/w4a16.hpp"
+
 namespace nibblebench::benchmarks {
 namespace {
 
@@ -18,6 +20,13 @@ std::vector<std::int64_t> default_tokens(const Selection& selection, const Devic
 
 Tensor GemmCase::unquantized_weights() const { return layer.real ? layer.real->weights(dtype).dense : w; }
 
+Tensor GemmCase::dense_weights(Device& device) const {
+  if (!layer.real || !layer.real->quantized()) return unquantized_weights();
+  const DType scale_type = dtype == DType::f32 ? layer.real->stored().dtype : dtype;
+  const Int4Weights stored = w4a16::upload(device, view_of(layer.real->weights(scale_type).quantized));
+  return w4a16::dequantize(device, view_of(stored), dtype, 0, stored.n());
+}
+
 Row GemmCase::row(std::string family, const Params& problem, std::string_view weights) const {
   Row row{.family = std::move(family),
           .race = fmt::format("gemm/{}/{}x{}x{}/{}", model, m, layer.k, layer.n, name_of(dtype))};
@@ -26,13 +35,19 @@ Row GemmCase::row(std::string family, const Params& problem, std::string_view we
     row.layer_count = layer.count;
   }
   Params traits;  // of the weights, so they follow their format
+  Params modes;
   for (const auto& [key, value] : problem.pairs()) {
-    (key == "actorder" || key == "bias" ? traits : row.params).add(key, value);
+    if (key == "density" || key == "fused") {
+      modes.add(key, value);
+    } else {
+      (key == "actorder" || key == "bias" ? traits : row.params).add(key, value);
+    }
   }
   if (!x.empty() || !w.empty()) row.params.add("data", "file");
   if (!weights.empty()) row.params.add("weights", weights);
   row.params.append(traits);
   if (ranks > 1) row.params.add("tp", ranks);
+  row.params.append(modes);
   return row;
 }
 
@@ -46,7 +61,26 @@ std::vector<Model> gemm_models(const Selection& selection, const DeviceInfo& inf
   return models;
 }
 
-std::vector<GemmCase> gemm_cases(const Selection& selection, const DeviceInfo& info) {
+Selection with_one_layer_per_shape(Selection selection) {
+  for (Model& model : selection.models) {
+    std::vector<Layer> merged;
+    for (const Layer& layer : model.layers) {
+      const auto same = std::ranges::find_if(merged, [&](const Layer& other) {
+        return other.k == layer.k && other.n == layer.n && selection.dtypes_of(other) == selection.dtypes_of(layer);
+      });
+      if (same == merged.end()) {
+        merged.push_back(layer);
+      } else {
+        same->count += layer.count;
+      }
+    }
+    model.layers = merged;
+  }
+  return selection;
+}
+
+std::vector<GemmCase> gemm_cases(const Selection& selection, const DeviceInfo& info, std::vector<std::int64_t> tokens) {
+  if (tokens.empty()) tokens = default_tokens(selection, info);
   const UserTensors input = selection.input.value_or(UserTensors());
   std::vector<GemmCase> cases;
   const auto add = [&](const std::string& model, const Layer& layer, std::int64_t m, DType dtype) {
@@ -55,7 +89,7 @@ std::vector<GemmCase> gemm_cases(const Selection& selection, const DeviceInfo& i
   };
   for (const DType dtype : chosen_or(selection.dtypes, {DType::f16, DType::bf16})) {
     for (const Model& model : gemm_models(selection, info)) {
-      for (const std::int64_t m : chosen_or(selection.tokens, default_tokens(selection, info))) {
+      for (const std::int64_t m : chosen_or(selection.tokens, tokens)) {
         for (const Layer& layer : model.layers) add(model.name, layer, m, dtype);
       }
     }

@@ -110,6 +110,13 @@ double parse_budget(std::string_view text) {
   return seconds;
 }
 
+double parse_density(std::string_view text) {
+  double value = 0;
+  const bool valid = std::from_chars(text.begin(), text.end(), value).ptr == text.end() && value > 0 && value <= 1;
+  if (!valid) throw BadValue("give a share above 0 and at most 1, as in 0.25");
+  return value;
+}
+
 using Reader = std::function<void(const std::string&)>;
 
 /// Reads a comma-separated list into an axis.
@@ -164,6 +171,29 @@ void add_selection_flags(CLI::App& app, Selection& selection, SelectedFiles& fil
              list_into(selection.groups, parse_group));
 }
 
+/// The family's parsers give their own advice.
+template <class T, class Parse>
+Reader names_into(std::vector<T>& axis, Parse parse) {
+  return [&axis, parse](const std::string& text) {
+    try {
+      for (const std::string& part : split(text, ',')) axis.push_back(parse(part));
+    } catch (const InputError& error) {
+      throw BadValue(error.what());
+    }
+  };
+}
+
+void add_recipe_flags(CLI::App& app, Selection& selection) {
+  add_option(app, "--recipe", "int8wo,fp6", "torchao's quantization recipes, each beside the baseline",
+             names_into(selection.recipes, [](std::string_view text) { return linear::parse_recipe(text); }));
+  add_option(app, "--sparsity", "semi-sparse,block", "Each recipe also with these",
+             names_into(selection.sparsities, linear::parse_sparsity));
+  add_option(app, "--layer", "linear,ln_linear_sigmoid", "The layers that recipes run in",
+             names_into(selection.layer_kinds, linear::parse_layer));
+  add_option(app, "--block-density", "0.5", "The share of the tiles that block sparsity keeps",
+             [&](const std::string& text) { selection.block_density = parse_density(text); });
+}
+
 void add_method_flags(CLI::App& app, Method& method) {
   add_option(app, "--cache", "cold|hot", "Rotate the operands, or leave them in the cache",
              [&](const std::string& text) { method.cache = parse_choice<Cache>(text, kCacheNames); });
@@ -197,9 +227,20 @@ void add_tuning_flags(CLI::App& app, TuningOptions& options) {
 
 void require_whole_shapes(const Selection& selection) {
   for (const Shape& shape : selection.shapes) {
-    if (shape.n || !selection.wants_layers()) continue;
+    if (shape.n || !(selection.wants_layers() || selection.wants_recipes())) continue;
     throw InputError(
         fmt::format("--shape cannot be '{}x{}' beside flags that select linear layers: give MxKxN", shape.m, shape.k));
+  }
+}
+
+void warn_of_idle_recipe_flags(const Selection& selection, std::vector<std::string>& warnings) {
+  if (selection.wants_recipes() && !selection.groups.empty()) {
+    warnings.emplace_back("--group has no effect on recipes, whose names hold their groups");
+  }
+  const bool has_default_pairs = selection.recipes.empty() && selection.sparsities.empty();
+  if (selection.block_density && !has_default_pairs &&
+      std::ranges::count(selection.sparsities, linear::Sparsity::block) == 0) {
+    warnings.emplace_back("--block-density has no effect without --sparsity=block");
   }
 }
 
@@ -214,6 +255,7 @@ Options parse_options(std::span<const std::string> arguments) {
   app.set_version_flag("--version", fmt::format("nibblebench {} ({})", library_version(), git_commit()));
   add_device_flags(app, options.device);
   add_selection_flags(app, options.selection, files);
+  add_recipe_flags(app, options.selection);
   add_method_flags(app, options.method);
   add_tuning_flags(app, options.tuning);
   add_option(app, "--save-outputs", "DIR", "Write each row's inputs and checked outputs as safetensors",
@@ -245,6 +287,7 @@ Options parse_options(std::span<const std::string> arguments) {
   options.library = gbench::parse_flags(std::move(for_library));
   options.warnings = read_files(options.selection, files);
   require_whole_shapes(options.selection);
+  warn_of_idle_recipe_flags(options.selection, options.warnings);
   options.selection.quick = options.selection.empty() && options.library.filter.empty();
   return options;
 }

@@ -11,6 +11,7 @@ namespace nibblebench::benchmarks {
 namespace {
 
 bool takes_part(const Axes& axes, const Selection& selection) {
+  if (selection.wants_recipes()) return axes.recipes;
   if (selection.wants_layers()) return axes.layers;
   if (selection.input) return axes.input;
   return selection.empty() || (axes.shape && !selection.shapes.empty()) || (axes.tokens && !selection.tokens.empty()) ||

@@ -9,6 +9,7 @@
 #include "nibblebench/benchmarks/models.hpp"
 #include "nibblebench/benchmarks/user_tensors.hpp"
 #include "nibblebench/core/dtype.hpp"
+#include "nibblebench/linear/recipe.hpp"
 
 namespace nibblebench::benchmarks {
 
@@ -28,13 +29,22 @@ struct Selection {
   std::vector<std::int64_t> tokens;
   std::vector<DType> dtypes;
   std::vector<std::int64_t> groups;
+  std::vector<linear::Recipe> recipes;
+  std::vector<linear::Sparsity> sparsities;
+  std::vector<linear::Layer> layer_kinds;
+  std::optional<double> block_density;
   bool quick = false;  ///< Nothing was asked for, so a few rows of each default grid run.
 
   /// Whether a flag was given that only the families with linear layers understand.
   [[nodiscard]] bool wants_layers() const { return !models.empty() || !groups.empty() || ranks; }
 
+  /// Whether a flag was given that only `linear` understands.
+  [[nodiscard]] bool wants_recipes() const {
+    return !recipes.empty() || !sparsities.empty() || !layer_kinds.empty() || block_density;
+  }
+
   [[nodiscard]] bool empty() const {
-    return !wants_layers() && !input && shapes.empty() && tokens.empty() && dtypes.empty();
+    return !wants_recipes() && !wants_layers() && !input && shapes.empty() && tokens.empty() && dtypes.empty();
   }
 
   /// The token counts at which a shape runs: its own M, and those of --tokens.
