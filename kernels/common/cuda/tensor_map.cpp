@@ -20,10 +20,18 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 
+// A driver call needs a context, which the runtime gives a new thread only when it first needs one itself.
+void bind_context() {
+  int ordinal = 0;
+  check_cuda(cudaGetDevice(&ordinal), "finding the current GPU");
+  check_cuda(cudaSetDevice(ordinal), "selecting the GPU");
+}
+
 }  // namespace
 
 CUtensorMap map_swizzled_boxes(ConstView matrix, int box_rows) {
   static const auto encode = find_encoder();
+  bind_context();
   const std::array sizes{static_cast<cuuint64_t>(matrix.cols), static_cast<cuuint64_t>(matrix.rows)};
   const auto pitch = static_cast<cuuint64_t>(matrix.rows > 1 ? matrix.stride : round_up(matrix.cols, 8)) * 2;
   const std::array<cuuint32_t, 2> box{64, static_cast<cuuint32_t>(box_rows)};
