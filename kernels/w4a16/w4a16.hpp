@@ -49,7 +49,7 @@ Tensor dequantize(Device& device, const Int4View& weights, DType dtype, std::int
 /// `weights` are on the device. A group is any multiple of 32, or the whole channel. Throws InputError.
 PackedWeights pack(Device& device, const Int4View& weights);
 
-/// What `gemm` needs for this x. Of x.data only the alignment counts, so it may be null.
+/// What `gemm` needs for this x, or for fewer of its rows. Of x.data only the alignment counts, so it may be null.
 std::size_t workspace_bytes(const DeviceInfo& info, const Layout& layout, ConstView x);
 
 /// Enqueues the product; for one config its bits are the same at every call. An empty `config` is chosen by rule,

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <bit>
+#include <tuple>
 
 #include "nibblebench/common/pipeline/estimate.hpp"
 #include "nibblebench/core/errors.hpp"
@@ -98,16 +100,37 @@ class Candidates {
   std::vector<Estimated> ranked_;
 };
 
+// Ranking takes longer than a small product does, so each thread remembers its latest answers.
+Tiling remembered_best(const Task& task) {
+  using Key = std::tuple<std::int64_t, int, int, int, double, int, bool, int, std::int64_t, bool>;
+  thread_local std::array<std::pair<Key, Tiling>, 251> remembered{};
+  const auto& [info, m, blocks, format] = task;
+  const Key key{m,
+                blocks.channel_blocks,
+                blocks.steps,
+                blocks.block_bytes,
+                format.decode_instructions,
+                format.most_groups,
+                format.has_gemv,
+                info.processors,
+                info.shared_memory_bytes,
+                info.use_hopper()};
+  auto& [known, best] = remembered.at((blocks.bytes() + blocks.steps + m * 31) % remembered.size());
+  if (known != key) {
+    const std::vector<Tiling> ranked = ranked_tilings(task);
+    if (ranked.empty()) throw InputError(fmt::format("no tile of this layer fits {}", info.name));
+    known = key;
+    best = ranked.front();
+  }
+  return best;
+}
+
 }  // namespace
 
 std::vector<Tiling> ranked_tilings(const Task& task) { return Candidates(task).tilings(); }
 
 Tiling choose_tiling(const Task& task, std::string_view config) {
-  if (config.empty()) {
-    const std::vector<Tiling> ranked = ranked_tilings(task);
-    if (ranked.empty()) throw InputError(fmt::format("no tile of this layer fits {}", task.info.name));
-    return ranked.front();
-  }
+  if (config.empty()) return remembered_best(task);
   const std::optional<Tiling> tiling = parse_tiling(config);
   if (!tiling || !is_legal(*tiling, task)) {
     throw InputError(fmt::format("'{}' is not a legal config for this problem on {}", config, task.info.name));

@@ -1,5 +1,5 @@
 // Constants are in microseconds. They were fitted to the times of every tiling of some twenty layers, at 1 to 2048
-// tokens, on an H100 and an H200; `--tune` prints such times.
+// tokens, on an H200; `--tune` prints such times.
 #include "nibblebench/common/pipeline/estimate.hpp"
 
 #include <cmath>
@@ -9,6 +9,8 @@
 
 namespace nibblebench::pipeline {
 namespace {
+
+constexpr double kBytesPerProcessor = 33e3;
 
 // The largest of several bounds, and somewhat more where they are close, as they never overlap perfectly.
 double soft_maximum(double sharpness, std::initializer_list<double> bounds) {
@@ -21,36 +23,43 @@ double tile_count(const Tiling& t, const Task& task) {
   return tile_order(t, task.m, std::int64_t{task.blocks.channel_blocks} * kBlockChannels).count;
 }
 
-double streaming_time(const Task& task) {
-  constexpr double kBytesPerProcessor = 33e3;
-  return static_cast<double>(task.blocks.bytes()) / (kBytesPerProcessor * task.info.processors);
-}
-
 // Blocks that an SM holds at once, by the registers of each of its four schedulers.
 int resident_blocks(int registers, int threads) { return std::max(1, 512 / registers * 4 / (threads / 32)); }
 
-double gemv_time(const Tiling& t, const Task& task) {
-  constexpr double kLaunch = 2;
-  constexpr double kStripStep = 0.011;
-  constexpr double kTokenStep = 0;
-  constexpr double kWarpStart = 0.025;
-  constexpr double kStepLatency = 0.41;
+// One wave in which an SM runs this many blocks side by side.
+double gemv_wave_time(const Tiling& t, const Task& task, double blocks) {
+  constexpr double kStart = 0.38;
+  // For one warp's step.
+  constexpr double kLatency = 0.53;
   constexpr double kStripLatency = 0.13;
-  constexpr double kLastWave = 0.5;
-  constexpr double kImbalance = 2.3;
+  constexpr double kTokenLatency = 0.0027;
+  constexpr double kStripIssue = 0.027;
+  constexpr double kTokenIssue = 0.001;
+
+  const double strips = static_cast<double>(t.channels) / kStripChannels;
+  const auto tokens = static_cast<double>(std::min<std::int64_t>(task.m, t.tokens));
+  const double waiting = kLatency + kStripLatency * strips + kTokenLatency * tokens;
+  const double instructions = task.format.decode_instructions + t.tokens / 2.0;
+  const double issuing =
+      std::ceil(blocks) * t.k_groups * (strips * kStripIssue * instructions / 28 + kTokenIssue * tokens);
+  const double streaming =
+      blocks * t.k_groups * strips * task.blocks.block_bytes / kStripsPerBlock / kBytesPerProcessor;
+  const double steps = static_cast<double>(task.blocks.steps) / t.k_groups;
+  return kStart + (steps + std::ceil(steps)) / 2 * soft_maximum(4, {waiting, issuing, streaming});
+}
+
+double gemv_time(const Tiling& t, const Task& task) {
+  constexpr double kLaunch = 1.4;
+  constexpr double kPartialSum = 0.03;
+  constexpr double kSparseWave = 0.71;  // the share of a nearly empty last wave that the one before does not hide
 
   const double blocks = tile_count(t, task) / task.info.processors;
-  const double strips = static_cast<double>(t.channels) / kStripChannels;
-  const double step = strips * kStripStep * (task.format.decode_instructions + t.tokens / 4.0) / 28 +
-                      kTokenStep * static_cast<double>(std::min<std::int64_t>(task.m, t.tokens));
-  const double busiest = std::lerp(std::max(blocks, 1.0), std::ceil(blocks), kImbalance);
-  const double issuing = busiest * (task.blocks.steps * step + kWarpStart * t.k_groups);
-
-  const int resident = resident_blocks(gemv_registers(t.channels, t.tokens), threads_of(t));
-  const double waves = blocks <= resident ? 1 : blocks / resident + kLastWave;
-  const double waiting =
-      waves * ceil_div(task.blocks.steps, t.k_groups) * (kStepLatency + kStripLatency * strips * t.tokens / 8);
-  return kLaunch + soft_maximum(1.9, {issuing, waiting, streaming_time(task)});
+  const int resident = std::min(32, resident_blocks(gemv_registers(t.channels, t.tokens), threads_of(t)));
+  const double full_waves = std::ceil(blocks / resident) - 1;
+  const double rest = blocks - full_waves * resident;
+  const double exposed = full_waves > 0 ? std::lerp(kSparseWave, 1, rest / resident) : 1;
+  return kLaunch + full_waves * gemv_wave_time(t, task, resident) + exposed * gemv_wave_time(t, task, rest) +
+         kPartialSum * t.k_groups * t.channels * t.tokens / 128;
 }
 
 // Clusters of more than two leave some SMs of each group idle.
@@ -69,34 +78,32 @@ int wgmma_resident_blocks(const Tiling& t, const Task& task) {
 
 // What follows the last multiply of `rounds` tiles, which ran in `waves`.
 double wgmma_output_time(const Tiling& t, const Task& task, double rounds, double waves) {
-  constexpr double kLocalSum = 7.6e-05;
-  constexpr double kRemoteSum = 0.00019;
-  constexpr double kClusterBarrier = 0.45;
-  constexpr double kTeam = 0.05;
-  constexpr double kStagedOutput = 0;
+  constexpr double kLocalSum = 7.4e-05;
+  constexpr double kRemoteSum = 0.00018;
+  constexpr double kClusterBarrier = 0.54;
+  constexpr double kTeam = 0.072;
   constexpr double kHandover = 2.1;
-  constexpr double kHandedSum = 0.00014;
+  constexpr double kHandedSum = 0.00016;
 
   const auto outputs = static_cast<double>(t.channels * std::min<std::int64_t>(task.m, t.tokens));
-  if (t.kernel == Kernel::persistent) return outputs * kStagedOutput;
-  if (t.kernel == Kernel::balanced) return outputs * kStagedOutput + kHandover + kHandedSum * t.channels * t.tokens;
+  if (t.kernel == Kernel::persistent) return 0;
+  if (t.kernel == Kernel::balanced) return kHandover + kHandedSum * t.channels * t.tokens;
   return rounds * outputs * t.k_groups * (t.split > 1 ? kRemoteSum : kLocalSum) +
          waves * ((t.split > 1 ? kClusterBarrier : 0) + kTeam * t.k_groups);
 }
 
 double wgmma_time(const Tiling& t, const Task& task) {
-  constexpr double kLaunch = 2.6;
+  constexpr double kLaunch = 2.5;
   // For one block of weights, by token or by decode instruction.
-  constexpr double kMultiply = 0.0024;
-  constexpr double kMultiplyBesideDecode = 0.0012;
-  constexpr double kDecode = 0.0048;
-  constexpr double kLoadToken = 7.3e-05;
+  constexpr double kMultiply = 0.0023;
+  constexpr double kMultiplyBesideDecode = 0.0013;
+  constexpr double kDecode = 0.0047;
   // For one warpgroup's step, when nothing else overlaps it.
-  constexpr double kStepLatency = 0.21;
-  constexpr double kTokenLatency = 0.00032;
-  constexpr double kDecodeLatency = 0;
-  constexpr double kRefill = 0.85;
-  constexpr double kLoaderStep = 0.1;
+  constexpr double kStepLatency = 0.12;
+  constexpr double kTokenLatency = 0.00034;
+  constexpr double kDecodeLatency = 0.0023;
+  constexpr double kRefill = 0.74;
+  constexpr double kLoaderStep = 0.098;
 
   const double load = tile_count(t, task) * t.split / usable_processors(t, task.info);
   const double rounds = t.kernel == Kernel::balanced ? load : std::ceil(load);
@@ -105,12 +112,13 @@ double wgmma_time(const Tiling& t, const Task& task) {
   const double decode = task.format.decode_instructions;
 
   const double block = std::max(kMultiply * t.tokens, kMultiplyBesideDecode * t.tokens + kDecode * decode);
-  const double issuing = rounds * steps * (block * t.channels / kBlockChannels + kLoadToken * t.tokens);
+  const double issuing = rounds * steps * block * t.channels / kBlockChannels;
   const double waiting = waves * ceil_div(steps, t.k_groups) * wgmma_group_blocks(t) *
                          (kStepLatency + kTokenLatency * t.tokens + kDecodeLatency * decode);
   const double loading = waves * steps * std::max(kRefill / (t.stages - t.k_groups), kLoaderStep);
-  const double busy = soft_maximum(2.6, {issuing, waiting, loading});
-  return kLaunch + soft_maximum(4.5, {busy, streaming_time(task)}) + wgmma_output_time(t, task, rounds, waves);
+  const double busy = soft_maximum(2.1, {issuing, waiting, loading});
+  const double streaming = static_cast<double>(task.blocks.bytes()) / (kBytesPerProcessor * task.info.processors);
+  return kLaunch + soft_maximum(4.2, {busy, streaming}) + wgmma_output_time(t, task, rounds, waves);
 }
 
 // Not fitted: the busiest SM's instructions, with a fixed cost for each step's barrier and loads.

@@ -80,8 +80,8 @@ constexpr int kGemvMostWarps = 16;
 
 /// A thread's allowance, which decides how many warps an SM holds.
 constexpr int gemv_registers(int channels, int tokens) {
-  if (channels * tokens == 128) return 56;
-  return channels * tokens == 256 ? 72 : 112;
+  if (channels * tokens == 128) return 48;
+  return channels * tokens == 256 ? 72 : 96;
 }
 
 constexpr int kMmaWarps = 8;

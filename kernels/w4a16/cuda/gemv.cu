@@ -118,7 +118,8 @@ __device__ inline void multiply_piece(float (&sums)[TokenTiles][4], const uint4&
 }
 
 template <class F, int Strips, int TokenTiles>
-__global__ void __maxnreg__(pipeline::gemv_registers(Strips* kStripChannels, TokenTiles * 8))
+__global__ void __maxnreg__(pipeline::gemv_registers(Strips* kStripChannels, TokenTiles * 8) +
+                            (F::kSmallGroups ? 16 : 0))
     gemv(const __grid_constant__ pipeline::Operands operands, const __grid_constant__ Parameters parameters,
          pipeline::TileOrder order) {
   extern __shared__ __align__(16) std::uint8_t partials[];
