@@ -1,0 +1,95 @@
+// Each of the GPU's products and decoders for dense weights, at the edges of its tiles.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "linear/support.hpp"
+
+namespace nibblebench::test::layers {
+namespace {
+
+using linear::Layer;
+using linear::parse_recipe;
+using linear::Problem;
+
+void check_config(Device& device, const Problem& problem, const Config& config = {}) {
+  checked_outputs(device, problem, make_inputs(device, problem), config);
+}
+
+void check_every_config(Device& device, const Problem& problem) {
+  const linear::Inputs inputs = make_inputs(device, problem);
+  for (const Config& config : configs(device.info(), problem)) checked_outputs(device, problem, inputs, config);
+}
+
+void require_hopper() {
+  if (!gpu().info().use_hopper()) SKIP("needs Hopper");
+}
+
+// The workload, writing a y whose rows have this stride.
+void check_with_stride(const Problem& problem, const Config& config, std::int64_t stride) {
+  Workload workload = workload_of(gpu(), problem, make_inputs(gpu(), problem), config);
+  workload.operands[kY].tensor.stride = stride;
+  const Check check = verify(gpu(), workload);
+  INFO(describe(problem) << " with a stride of " << stride << ": " << check.worst);
+  CHECK(check.passed());
+}
+
+}  // namespace
+
+TEST_CASE("a GPU decodes every width in every kind of group", "[linear][cuda]") {
+  for (int bits = 1; bits <= 8; ++bits) {
+    for (const int group : {1, 8, 15, 16, 32, 48, 64, 200, 384}) {
+      const DType dtype = (bits + group / 32) % 2 == 0 ? DType::bf16 : DType::f16;
+      const std::int64_t k = round_up(400, group);
+      for (const std::string& name :
+           {fmt::format("uintx-{}-{}", bits, group), fmt::format("uintx-{}-{}-hqq", bits, group),
+            fmt::format("int8_dynamic_activation_intx_weight-{}-{}-True", bits, group)}) {
+        const Problem problem{parse_recipe(name), 9, k, 72, dtype};
+        // A scale for every weight needs more shared memory than the smaller GPUs have.
+        if (group == 1 && refusal(gpu().info(), problem)) continue;
+        check_config(gpu(), problem);
+        if (group == 48 || group == 64) check_config(portable_gpu(), problem);
+      }
+    }
+  }
+}
+
+TEST_CASE("a GPU's decoders are right in every tiling", "[linear][cuda]") {
+  for (const char* name : {"int8wo", "fp6", "uintx-3-32", "uintx-5-16", "int8dq", "int8adq-int4w-symm", "marlin-qqq",
+                           "float8dq-row", "int8_dynamic_activation_intx_weight-4-32-False"}) {
+    check_every_config(gpu(), {parse_recipe(name), 13, 1408, 200, DType::f16});
+    check_every_config(gpu(), {parse_recipe(name), 200, 384, 8600, DType::bf16, Layer::ln_linear_sigmoid});
+  }
+}
+
+TEST_CASE("the wide int8 kernel is right at the edges of its tiles and its ring", "[linear][cuda]") {
+  require_hopper();
+  const linear::Recipe recipe = parse_recipe("int8dq");
+  const Config wide = "wide-256x256";
+  check_config(gpu(), {recipe, 1, 1, 1, DType::f16}, wide);
+  check_config(gpu(), {recipe, 129, 513, 257, DType::bf16, Layer::ln_linear_sigmoid}, wide);
+  check_config(gpu(), {recipe, 256, 1152, 264, DType::f16, Layer::ln_linear_sigmoid, false}, wide);
+  check_config(gpu(), {recipe, 1300, 136, 3080, DType::bf16}, wide);  // more tiles than pairs of SMs
+  for (const std::int64_t stride : {257, 264}) check_with_stride({recipe, 70, 256, 256}, wide, stride);
+}
+
+TEST_CASE("cuBLASLt's fp8 product takes any shape and any y", "[linear][cuda]") {
+  require_hopper();
+  for (const char* name : {"float8dq-tensor", "float8dq-row"}) {
+    const linear::Recipe recipe = parse_recipe(name);
+    check_config(gpu(), {recipe, 33, 1, 1, DType::f16});
+    check_config(gpu(), {recipe, 101, 1031, 95, DType::bf16, Layer::ln_linear_sigmoid});
+    check_config(gpu(), {recipe, 1100, 64, 48, DType::f16});  // more tokens than partial maxima
+    for (const std::int64_t stride : {65, 72, 80}) check_with_stride({recipe, 40, 256, 64}, {}, stride);
+  }
+}
+
+TEST_CASE("a GPU normalizes and quantizes rows that its registers cannot hold", "[linear][cuda]") {
+  for (const char* name : {"baseline", "int8wo", "int8dq", "float8dq-tensor"}) {
+    for (const std::int64_t k : {16384, 16385, 40001}) {
+      check_config(gpu(), {parse_recipe(name), 3, k, 8, DType::bf16, Layer::ln_linear_sigmoid, k % 2 == 1});
+    }
+  }
+}
+
+}  // namespace nibblebench::test::layers
