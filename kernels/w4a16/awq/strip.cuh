@@ -37,14 +37,12 @@ class Strip {
   __device__ void load_parameters(int stage, tiled::LaneWords& words) const {
     constexpr int kLowHalves = 0x5410;
     constexpr int kHighHalves = 0x7632;
-    std::uint32_t scales[2];
-    std::uint32_t offsets[2];
-    tiled::load_shared(scales, scales_ + stage);
-    tiled::load_shared(offsets, scales_ + stage + kScaleChunks * tiled::kChunkBytes);
-#pragma unroll
-    for (int c = 0; c < kRowChannels; ++c) {
-      words[c] = __byte_perm(scales[c / 2], offsets[c / 2], c % 2 == 0 ? kLowHalves : kHighHalves);
-    }
+    const auto scales = load_shared<uint2>(scales_ + stage);
+    const auto offsets = load_shared<uint2>(scales_ + stage + kScaleChunks * tiled::kChunkBytes);
+    words[0] = __byte_perm(scales.x, offsets.x, kLowHalves);
+    words[1] = __byte_perm(scales.x, offsets.x, kHighHalves);
+    words[2] = __byte_perm(scales.y, offsets.y, kLowHalves);
+    words[3] = __byte_perm(scales.y, offsets.y, kHighHalves);
   }
 
   __device__ void load_codes(int stage, int slice, tiled::LaneWords& words) const {

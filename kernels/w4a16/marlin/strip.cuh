@@ -27,18 +27,21 @@ class Strip {
     from_ += tiled::kStripBytes;
   }
 
-  __device__ void load_parameters(int stage, tiled::LaneWords& words) const {
-    tiled::load_shared(words, parameters_ + stage);
-  }
+  __device__ void load_parameters(int stage, tiled::LaneWords& words) const { load_words(words, parameters_ + stage); }
 
   __device__ void load_codes(int stage, int slice, tiled::LaneWords& words) const {
-    tiled::load_shared(words, codes_ + stage + slice * kSliceBytes);
+    load_words(words, codes_ + stage + slice * kSliceBytes);
   }
 
  private:
   static constexpr int kSliceBytes = kWarpSize * tiled::kChunkBytes;
 
   __device__ static int lane_offset() { return tiled::lane_index() * tiled::kChunkBytes; }
+
+  __device__ static void load_words(tiled::LaneWords& words, std::uint32_t address) {
+    const auto chunk = load_shared<uint4>(address);
+    words[0] = chunk.x, words[1] = chunk.y, words[2] = chunk.z, words[3] = chunk.w;
+  }
 
   std::uint32_t codes_;
   std::uint32_t parameters_;

@@ -31,17 +31,6 @@ __device__ inline std::uint32_t later_chunk(std::uint32_t address, int chunks) {
   return (address ^ ((chunks & 7) * kChunkBytes)) + (chunks & 8) * kChunkBytes;
 }
 
-__device__ inline void load_shared(std::uint32_t (&to)[4], std::uint32_t address) {
-  asm volatile("ld.shared.v4.u32 {%0,%1,%2,%3},[%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(address)
-               : "memory");
-}
-
-__device__ inline void load_shared(std::uint32_t (&to)[2], std::uint32_t address) {
-  asm volatile("ld.shared.v2.u32 {%0,%1},[%2];" : "=r"(to[0]), "=r"(to[1]) : "r"(address) : "memory");
-}
-
 /// One thread's share of copying `Rows` rows of a matrix, step after step. Rows past its edge become zeros.
 template <int Rows, int Threads>
 class RowCopier {
