@@ -188,6 +188,7 @@ TEST_CASE("awq splits K until the GPU is full", "[w4a16][tiled]") {
   CHECK(split({1, 256, 2048}) == 2);
   CHECK(split({16, 16384, 2048}) == 16);
   CHECK(split({16, 16384, 65536}) == 1);
+  CHECK(split({64, 16384, 128 * 90}) == 4);
   CHECK(split({4096, 16384, 2048}) == 1);
 }
 

@@ -12,10 +12,9 @@ std::int64_t gemm_tiles(const DeviceInfo& info, const Problem& problem) {
   return tiled::pipeline_for(info, kPipelines, problem.m).tile.count(problem.m, problem.n);
 }
 
-/// As many blocks as are resident at once.
+/// Up to three blocks an SM: fewer load the SMs unevenly, and more only add partial sums.
 std::int64_t wanted_gemm_split(const DeviceInfo& info, const Problem& problem) {
-  const std::int64_t resident = tiled::pipeline_for(info, kPipelines, problem.m).resident;
-  return resident * info.processors / gemm_tiles(info, problem);
+  return std::int64_t{3} * info.processors / gemm_tiles(info, problem);
 }
 
 /// As many warps as are resident at once, within limits. Blocks of fewer than 4 last so long that the final ones

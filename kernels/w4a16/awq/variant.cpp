@@ -27,9 +27,14 @@ Tensor pack_sections(Device& device, const Int4View& weights) {
 }  // namespace
 
 Variant variant() {
-  return tiled::Style<Plan>{{"awq", kChannelMultiple}, legal_plans,   choose_plan, config_of,
-                            workspace_bytes,           pack_sections, enqueue}
-      .variant();
+  const tiled::Style<Plan> style{.limits = {"awq", kChannelMultiple},
+                                 .legal_plans = legal_plans,
+                                 .choose_plan = choose_plan,
+                                 .config_of = config_of,
+                                 .workspace_bytes = workspace_bytes,
+                                 .pack = pack_sections,
+                                 .enqueue = enqueue};
+  return style.variant();
 }
 
 }  // namespace nibblebench::w4a16::awq

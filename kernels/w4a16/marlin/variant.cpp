@@ -20,9 +20,14 @@ Tensor pack_records(Device& device, const Int4View& weights) {
 }  // namespace
 
 Variant variant() {
-  return tiled::Style<Plan>{
-      {"marlin", tiled::kStripChannels}, legal_plans, choose_plan, config_of, workspace_bytes, pack_records, enqueue}
-      .variant();
+  const tiled::Style<Plan> style{.limits = {"marlin", tiled::kStripChannels},
+                                 .legal_plans = legal_plans,
+                                 .choose_plan = choose_plan,
+                                 .config_of = config_of,
+                                 .workspace_bytes = workspace_bytes,
+                                 .pack = pack_records,
+                                 .enqueue = enqueue};
+  return style.variant();
 }
 
 }  // namespace nibblebench::w4a16::marlin
