@@ -25,8 +25,9 @@ std::int64_t packed_bytes(const Layout& layout) {
 }
 
 PackedWeights pack_in_order(Device& device, Layout layout, const Int4View& weights) {
-  if (layout.device == DeviceKind::cuda && cuda::can_prescale(layout))
+  if (layout.device == DeviceKind::cuda && cuda::can_prescale(layout)) {
     layout.prescale = cuda::find_prescale(device, weights);
+  }
   PackedWeights packed{layout, device.allocate(DType::u8, 1, packed_bytes(layout))};
   if (layout.device == DeviceKind::cpu) {
     cpu::pack(device, layout, weights, packed.data.slice_cols(0, order_offset(layout)));

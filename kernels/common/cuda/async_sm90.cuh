@@ -102,4 +102,11 @@ __device__ inline void send(std::uint32_t to, float4 value, Barrier done, int ra
                : "memory");
 }
 
+/// The same for 4 bytes.
+__device__ inline void send(std::uint32_t to, float value, Barrier done, int rank) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0],%1,[%2];" ::"r"(in_block(to, rank)),
+               "f"(value), "r"(in_block(done.address, rank))
+               : "memory");
+}
+
 }  // namespace nibblebench::sm90

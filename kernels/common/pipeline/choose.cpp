@@ -102,9 +102,9 @@ class Candidates {
 
 // Ranking takes longer than a small product does, so each thread remembers its latest answers.
 Tiling remembered_best(const Task& task) {
-  using Key = std::tuple<std::int64_t, int, int, int, double, int, bool, int, std::int64_t, bool>;
+  using Key = std::tuple<std::int64_t, int, int, int, double, int, bool, int, std::int64_t, bool, bool>;
   thread_local std::array<std::pair<Key, Tiling>, 251> remembered{};
-  const auto& [info, m, blocks, format] = task;
+  const auto& [info, m, blocks, format, ragged_rows] = task;
   const Key key{m,
                 blocks.channel_blocks,
                 blocks.steps,
@@ -114,7 +114,8 @@ Tiling remembered_best(const Task& task) {
                 format.has_gemv,
                 info.processors,
                 info.shared_memory_bytes,
-                info.use_hopper()};
+                info.use_hopper(),
+                ragged_rows};
   auto& [known, best] = remembered.at((blocks.bytes() + blocks.steps + m * 31) % remembered.size());
   if (known != key) {
     const std::vector<Tiling> ranked = ranked_tilings(task);

@@ -118,7 +118,12 @@ double wgmma_time(const Tiling& t, const Task& task) {
   const double loading = waves * steps * std::max(kRefill / (t.stages - t.k_groups), kLoaderStep);
   const double busy = soft_maximum(2.1, {issuing, waiting, loading});
   const double streaming = static_cast<double>(task.blocks.bytes()) / (kBytesPerProcessor * task.info.processors);
-  return kLaunch + soft_maximum(4.2, {busy, streaming}) + wgmma_output_time(t, task, rounds, waves);
+  // The copy engine takes a line of 128 bytes every other cycle, and a ragged row of a box lies in two.
+  constexpr double kLine = 0.00115;
+  const double x_lines = static_cast<double>(std::min<std::int64_t>(task.m, t.tokens)) * (task.ragged_rows ? 4 : 2);
+  const double copying =
+      rounds * steps * kLine * (x_lines + task.blocks.block_bytes / 128.0 * t.channels / kBlockChannels);
+  return kLaunch + soft_maximum(4.2, {std::max(busy, copying), streaming}) + wgmma_output_time(t, task, rounds, waves);
 }
 
 // Not fitted: the busiest SM's instructions, with a fixed cost for each step's barrier and loads.

@@ -15,7 +15,9 @@ struct Plan {
   Schedule schedule;
   PartialLayout partials;
   Divisor row_groups;  ///< Warpgroups in each team.
-  bool maps_y;         ///< Whether the copy engine can store y.
+  int box_tokens;      ///< A tile's, or all of them if they are fewer.
+  int last_first_token;
+  bool maps_y;  ///< Whether the copy engine can store y.
 };
 
 /// Shared memory: the barriers, a persistent kernel's output tile, each stage's activations, each stage's weights.
@@ -64,14 +66,16 @@ struct Job : Segment {
   int first_channel;
 };
 
-/// Calls visit(job) for this thread block's work, in order. Every block has some.
+/// Calls visit(job) for this thread block's work, in order. Every block has some. The copy engine is slow on rows
+/// that x does not have, so the last tile of tokens is moved back to overlap the one before; both store the same bits.
 template <class Visit>
 __device__ inline void for_each_job(const Plan& plan, const Visit& visit) {
   Schedule::Cursor cursor = plan.schedule.start(static_cast<int>(blockIdx.x));
 #pragma unroll 1
   for (Segment segment = plan.schedule.next(cursor); segment.steps > 0; segment = plan.schedule.next(cursor)) {
     const TileOrder::Place place = plan.order.place(segment.tile);
-    visit(Job{segment, place.token_tile * plan.tiling.tokens, place.channel_tile * plan.tiling.channels});
+    visit(Job{segment, min(place.token_tile * plan.tiling.tokens, plan.last_first_token),
+              place.channel_tile * plan.tiling.channels});
   }
 }
 
@@ -108,7 +112,7 @@ __device__ inline void load_weights(const Ring& ring, const Operands& operands, 
   });
 }
 
-/// A step is two boxes, as the swizzle spans 128 bytes.
+/// A step is two boxes, as the swizzle spans 128 bytes. Rows past the last token are left as they are.
 __device__ inline void load_activations(const Ring& ring, const CUtensorMap& x, const Plan& plan) {
   constexpr int kBoxColumns = kStepBytes / 4;
   await_previous_kernel();
@@ -118,7 +122,7 @@ __device__ inline void load_activations(const Ring& ring, const CUtensorMap& x, 
     for (int step = job.first_step; step < job.first_step + job.steps; ++step, turn.advance(1, ring.stages)) {
       const Barrier full = ring.full(turn.slot);
       ring.empty(turn.slot).wait(turn.parity ^ 1);
-      full.arrive_expecting(ring.activation_bytes);
+      full.arrive_expecting(plan.box_tokens * kStepBytes);
 #pragma unroll
       for (int box = 0; box < 2; ++box) {
         sm90::copy_box(ring.activations(turn.slot) + box * ring.activation_bytes / 2, x, job.first_token,

@@ -53,6 +53,7 @@ struct Task {
   std::int64_t m;
   Blocks blocks;
   FormatTraits format;
+  bool ragged_rows = false;  ///< x's rows are not a multiple of 128 bytes long, which doubles the cost of loading them.
 };
 
 /// Where a block keeps f32 partial sums until it adds them: [source][pair of tokens][pair of channels], 16 bytes each.

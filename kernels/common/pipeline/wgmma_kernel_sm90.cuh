@@ -160,13 +160,16 @@ void launch_wgmma(const DeviceInfo& info, const Operands& operands, const typena
                   const Tiling& tiling, Stream stream) {
   const View& y = operands.y;
   const TileOrder order = tile_order(tiling, y.rows, y.cols);
+  const auto box_tokens = static_cast<int>(std::min<std::int64_t>(y.rows, tiling.tokens));
   const hopper::Plan plan{.tiling = tiling,
                           .order = order,
                           .schedule = schedule_of(tiling, order.count, operands.blocks.steps, info.processors),
                           .partials = partial_layout(tiling),
                           .row_groups = Divisor(tiling.channels / (wgmma_group_blocks(tiling) * kBlockChannels)),
+                          .box_tokens = box_tokens,
+                          .last_first_token = static_cast<int>(y.rows) - box_tokens,
                           .maps_y = is_persistent(tiling.kernel) && has_aligned_rows(y)};
-  const hopper::Arguments<F> arguments{sm90::map_swizzled_boxes(operands.x, tiling.tokens),
+  const hopper::Arguments<F> arguments{sm90::map_swizzled_boxes(operands.x, box_tokens),
                                        plan.maps_y ? sm90::map_swizzled_boxes(y, tiling.tokens) : CUtensorMap{},
                                        operands, plan, parameters};
   const LaunchShape shape{dim3(plan.schedule.blocks()), threads_of(tiling),

@@ -18,19 +18,24 @@ __global__ void __launch_bounds__(kThreads) gather(ConstView x, const std::int32
   };
   const int low = input_at(place);
   const int high = input_at(place + 1);
+  const std::uint32_t present = (low < 0 ? 0 : 0xffff) | (high < 0 ? 0 : 0xffff0000);
   await_previous_kernel();
   if (place >= to.cols) return;
   for (std::int64_t first = std::int64_t{blockIdx.y} * kRowsAtOnce; first < x.rows; first += gridDim.y * kRowsAtOnce) {
-    std::uint32_t pairs[kRowsAtOnce] = {};
+    // No load depends on a branch or on another load, so all are in flight together.
+    std::uint16_t lows[kRowsAtOnce];
+    std::uint16_t highs[kRowsAtOnce];
+    const int rows = static_cast<int>(min(x.rows - first, std::int64_t{kRowsAtOnce}));
 #pragma unroll
     for (int r = 0; r < kRowsAtOnce; ++r) {
-      if (first + r >= x.rows) continue;
-      const auto* row = static_cast<const std::uint16_t*>(x.data) + (first + r) * x.stride;
-      pairs[r] = __byte_perm(low < 0 ? 0 : row[low], high < 0 ? 0 : row[high], 0x5410);
+      const auto* row = static_cast<const std::uint16_t*>(x.data) + (first + min(r, rows - 1)) * x.stride;
+      lows[r] = row[max(low, 0)];
+      highs[r] = row[max(high, 0)];
     }
+    auto* pairs = static_cast<std::uint32_t*>(to.data) + (first * to.stride + place) / 2;
 #pragma unroll
     for (int r = 0; r < kRowsAtOnce; ++r) {
-      if (first + r < x.rows) static_cast<std::uint32_t*>(to.data)[((first + r) * to.stride + place) / 2] = pairs[r];
+      pairs[min(r, rows - 1) * (to.stride / 2)] = __byte_perm(lows[r], highs[r], 0x5410) & present;
     }
   }
 }

@@ -12,12 +12,16 @@ inline pipeline::Task task_of(const DeviceInfo& info, const Layout& layout, std:
   const bool small_groups = scale_sets_of(layout) > 1;
   const double general = (layout.dtype == DType::f16 ? 26 : 30) + (small_groups ? 6 : 0);
   const double instructions = can_prescale(layout) ? 18 : general;
-  return {info, m, blocks_of(layout), {instructions, most_groups(small_groups), true}};
+  return {info,
+          m,
+          blocks_of(layout),
+          {instructions, most_groups(small_groups), true},
+          layout.k % 64 != 0 && layout.k % 8 == 0 && !layout.reordered};
 }
 
 /// The columns of a copy of x, where its order or alignment does not suit the kernels; otherwise 0.
 inline std::int64_t gathered_columns(const Layout& layout, ConstView x) {
-  return pipeline::has_aligned_rows(x) && !layout.reordered ? 0 : round_up(layout.packed_k, 8);
+  return pipeline::has_aligned_rows(x) && !layout.reordered ? 0 : round_up(layout.packed_k, 64);
 }
 
 /// The main loop's own workspace, then the copy of x.
