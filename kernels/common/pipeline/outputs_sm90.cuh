@@ -136,7 +136,7 @@ class Handover {
 #pragma unroll
     for (int i = 0; i < kQuads; ++i) {
       const auto bits = [&](int j) { return std::bit_cast<std::uint32_t>(sums[i / TokenTiles][i % TokenTiles][j]); };
-      __stcg(quads_ + i * kWarpSize, uint4{bits(0), bits(1), bits(2), bits(3)});
+      quads_[i * kWarpSize] = {bits(0), bits(1), bits(2), bits(3)};
     }
     __syncwarp();
     if (lane_ == 0) asm volatile("st.release.gpu.global.u64 [%0],%1;" ::"l"(flag_), "l"(kRaised) : "memory");
