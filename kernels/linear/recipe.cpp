@@ -94,6 +94,14 @@ std::vector<Recipe> candidates_for(std::string_view text) {
   return recipes;
 }
 
+/// Of the same kind, if the text starts as one: "int4wo" lacks its group, and is no misspelling of "int8wo".
+std::string nearest_recipe(std::string_view text, const std::vector<std::string>& names) {
+  const auto stem = [](std::string_view name) { return name.substr(0, name.find('-')); };
+  std::vector<std::string> kin = names;
+  std::erase_if(kin, [&](const std::string& name) { return stem(name) != stem(text); });
+  return nearest(text, kin.empty() ? names : kin);
+}
+
 Recipe with_sparsity(Recipe recipe, Sparsity sparsity) {
   recipe.sparsity = sparsity;
   if (sparsity == two_of_four && recipe.activations.rule == Rule::fp8) {
@@ -130,7 +138,7 @@ Recipe parse_recipe(std::string_view text, Sparsity sparsity) {
   throw InputError(fmt::format(
       "'{}' is not a recipe: the nearest is {}. The choices are {}, int4wo-G[-hqq] (G = {}), uintx-B-G[-hqq] and "
       "{}-B-G-True|False (B = 1 to {})",
-      text, nearest(text, names), fmt::join(std::span(names).first(fixed_recipes().size()), ", "),
+      text, nearest_recipe(typed, names), fmt::join(std::span(names).first(fixed_recipes().size()), ", "),
       fmt::join(kInt4Groups, ", "), kIntx, kMostBits));
 }
 
