@@ -29,6 +29,6 @@ if(NIBBLEBENCH_TESTS)
     SHA256 0957cae5821b17ce07f0833aaa52b5137643a8382203221f363a8303c109af34)
 endif()
 nibblebench_resolve_dependencies()
-set(NIBBLEBENCH_SHIPPED_DEPENDENCIES benchmark fmt hwy)  # Their binaries are installed with ours.
+set(NIBBLEBENCH_SHIPPED_DEPENDENCIES benchmark fmt hwy yaml-cpp)  # Their binaries are installed with ours.
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)

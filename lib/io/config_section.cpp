@@ -29,25 +29,31 @@ std::string path_part(std::string_view key) {
 
 }  // namespace
 
-ConfigSection::ConfigSection(const std::filesystem::path& file)
-    : file_(file), object_(std::make_shared<const Json>(read_json_object(file))) {}
+struct ConfigSection::Object {
+  std::shared_ptr<const Json> json;
 
-const Json* ConfigSection::find(std::string_view key) const {
-  const auto found = object_->find(key);
-  return found == object_->end() || found->is_null() ? nullptr : &*found;
-}
+  [[nodiscard]] const Json* find(std::string_view key) const {
+    const auto found = json->find(key);
+    return found == json->end() || found->is_null() ? nullptr : &*found;
+  }
+};
+
+ConfigSection::ConfigSection(const std::filesystem::path& file)
+    : file_(file), object_(std::make_shared<Object>(Object{std::make_shared<Json>(read_json_object(file))})) {}
+
+bool ConfigSection::has(std::string_view key) const { return object_->find(key) != nullptr; }
 
 std::vector<std::string> ConfigSection::keys() const {
   std::vector<std::string> keys;
-  for (const auto& item : object_->items()) keys.push_back(item.key());
+  for (const auto& item : object_->json->items()) keys.push_back(item.key());
   return keys;
 }
 
-bool ConfigSection::is_null(std::string_view key) const { return object_->contains(key) && !has(key); }
+bool ConfigSection::is_null(std::string_view key) const { return object_->json->contains(key) && !has(key); }
 
-bool ConfigSection::is_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
+bool ConfigSection::is_text(std::string_view key) const { return has(key) && object_->find(key)->is_string(); }
 
-bool ConfigSection::is_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
+bool ConfigSection::is_list(std::string_view key) const { return has(key) && object_->find(key)->is_array(); }
 
 std::string_view ConfigSection::spelling(std::initializer_list<std::string_view> keys) const {
   const auto* found = std::ranges::find_if(keys, [&](std::string_view key) { return has(key); });
@@ -55,7 +61,7 @@ std::string_view ConfigSection::spelling(std::initializer_list<std::string_view>
 }
 
 std::optional<std::int64_t> ConfigSection::integer(std::string_view key, std::int64_t least) const {
-  const Json* value = find(key);
+  const Json* value = object_->find(key);
   if (value == nullptr) return std::nullopt;
   if (!is_integer_from(least, *value)) {
     reject_key(key, fmt::format("must be a whole number from {} to the limit of {}", least, kMaxDimension));
@@ -64,7 +70,7 @@ std::optional<std::int64_t> ConfigSection::integer(std::string_view key, std::in
 }
 
 std::vector<std::int64_t> ConfigSection::integers(std::string_view key, std::int64_t least) const {
-  const Json* list = find(key);
+  const Json* list = object_->find(key);
   if (list == nullptr) return {};
   if (!list->is_array() ||
       !std::ranges::all_of(*list, [&](const Json& item) { return is_integer_from(least, item); })) {
@@ -74,14 +80,14 @@ std::vector<std::int64_t> ConfigSection::integers(std::string_view key, std::int
 }
 
 std::optional<bool> ConfigSection::flag(std::string_view key) const {
-  const Json* value = find(key);
+  const Json* value = object_->find(key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_boolean()) reject_key(key, "must be true or false");
   return value->get<bool>();
 }
 
 std::optional<std::string> ConfigSection::text(std::string_view key) const {
-  const Json* value = find(key);
+  const Json* value = object_->find(key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_string()) reject_key(key, "must be text");
   return value->get<std::string>();
@@ -94,17 +100,17 @@ std::optional<std::string> ConfigSection::word(std::string_view key) const {
 }
 
 std::optional<ConfigSection> ConfigSection::section(std::string_view key) const {
-  const Json* value = find(key);
+  const Json* value = object_->find(key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_object()) reject_key(key, "must be an object");
   ConfigSection inner = *this;
   inner.prefix_ += path_part(key) + ".";
-  inner.object_ = {object_, value};
+  inner.object_ = std::make_shared<Object>(Object{{object_->json, value}});
   return inner;
 }
 
 void ConfigSection::reject_key(std::string_view key, std::string_view cause) const {
-  const Json* value = find(key);
+  const Json* value = object_->find(key);
   reject(file_, fmt::format("{}{} is {}, but {}", prefix_, path_part(key), value != nullptr ? shown(*value) : "missing",
                             cause));
 }

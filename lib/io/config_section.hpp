@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <initializer_list>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,7 +19,7 @@ class ConfigSection {
 
   [[nodiscard]] const std::filesystem::path& file() const { return file_; }
   [[nodiscard]] std::vector<std::string> keys() const;
-  [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
+  [[nodiscard]] bool has(std::string_view key) const;
   [[nodiscard]] bool is_null(std::string_view key) const;
   [[nodiscard]] bool is_text(std::string_view key) const;
   [[nodiscard]] bool is_list(std::string_view key) const;
@@ -41,11 +40,11 @@ class ConfigSection {
   [[noreturn]] void reject_key(std::string_view key, std::string_view cause) const;
 
  private:
-  [[nodiscard]] const nlohmann::json* find(std::string_view key) const;
+  struct Object;  // Keeps the JSON library out of this header, so that users of the package do not need it.
 
   std::filesystem::path file_;
   std::string prefix_;
-  std::shared_ptr<const nlohmann::json> object_;
+  std::shared_ptr<const Object> object_;
 };
 
 }  // namespace nibblebench::io
