@@ -6,7 +6,7 @@
 #include <random>
 
 #include "nibblebench/linear/cuda/codes.hpp"
-#include "nibblebench/linear/format.hpp"
+#include "nibblebench/linear/cuda/folding.hpp"
 
 namespace nibblebench::linear::cuda {
 namespace {
@@ -96,6 +96,30 @@ TEST_CASE("selector codes name the bytes of an int8 operand", "[linear]") {
             (operands.at(2 * slice + row) >> (place % 4 * 8) & 255));
     }
   }
+}
+
+TEST_CASE("a group that folds exactly gives the weights of one multiply-add", "[linear]") {
+  std::mt19937 random(1);
+  int folded_with_shifts = 0;
+  for (int trial = 0; trial < 400; ++trial) {
+    const int bits = 1 + trial % 4;
+    const bool has_shift = trial % 3 == 0;
+    const float scale = round_to(DType::bf16, std::uniform_real_distribution(1e-3F, 1.0F)(random));
+    const auto zero = static_cast<float>(has_shift ? 1U << (bits - 1) : random() % (1U << bits));
+    const float shift = has_shift ? round_to(DType::bf16, std::normal_distribution(0.0F, scale)(random)) : 0;
+    const FoldedGroup group = fold({zero, scale, shift}, bits);
+    if (bits <= 3 && !has_shift) CHECK(group.exact);
+    if (!group.exact) continue;
+    folded_with_shifts += has_shift ? 1 : 0;
+    for (int code = 0; code < 1 << bits; ++code) {
+      const double subnormal = std::ldexp(group.mirrored ? (1 << bits) - 1 - code : code, -133);
+      CHECK(std::ldexp(subnormal * group.scale + group.shift, kFoldedGainExponent) ==
+            (static_cast<double>(code) - zero) * scale + shift);
+    }
+  }
+  CHECK(folded_with_shifts > 0);
+  CHECK_FALSE(fold({8, 8, 0}, 4).exact);         // the scale would overflow
+  CHECK_FALSE(fold({8, 1, 0x1p-70F}, 4).exact);  // the shift would be lost
 }
 
 }  // namespace nibblebench::linear::cuda

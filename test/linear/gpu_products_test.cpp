@@ -1,8 +1,6 @@
 // Each of the GPU's products and decoders for dense weights, at the edges of its tiles.
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "linear/support.hpp"
 
 namespace nibblebench::test::layers {
@@ -12,13 +10,21 @@ using linear::Layer;
 using linear::parse_recipe;
 using linear::Problem;
 
+void check_workload(Device& device, const Problem& problem, const Workload& workload) {
+  const Check check = verify(device, workload);
+  INFO(describe(problem) << " " << workload.label << ": " << check.worst << ", error " << check.error);
+  CHECK(check.passed());
+}
+
 void check_config(Device& device, const Problem& problem, const Config& config = {}) {
-  checked_outputs(device, problem, make_inputs(device, problem), config);
+  check_workload(device, problem, workload_of(device, problem, make_inputs(device, problem), config));
 }
 
 void check_every_config(Device& device, const Problem& problem) {
   const linear::Inputs inputs = make_inputs(device, problem);
-  for (const Config& config : configs(device.info(), problem)) checked_outputs(device, problem, inputs, config);
+  for (const Config& config : configs(device.info(), problem)) {
+    check_workload(device, problem, workload_of(device, problem, inputs, config));
+  }
 }
 
 void require_hopper() {
@@ -29,9 +35,8 @@ void require_hopper() {
 void check_with_stride(const Problem& problem, const Config& config, std::int64_t stride) {
   Workload workload = workload_of(gpu(), problem, make_inputs(gpu(), problem), config);
   workload.operands[kY].tensor.stride = stride;
-  const Check check = verify(gpu(), workload);
-  INFO(describe(problem) << " with a stride of " << stride << ": " << check.worst);
-  CHECK(check.passed());
+  CAPTURE(stride);
+  check_workload(gpu(), problem, workload);
 }
 
 }  // namespace
@@ -58,7 +63,18 @@ TEST_CASE("a GPU's decoders are right in every tiling", "[linear][cuda]") {
   for (const char* name : {"int8wo", "fp6", "uintx-3-32", "uintx-5-16", "int8dq", "int8adq-int4w-symm", "marlin-qqq",
                            "float8dq-row", "int8_dynamic_activation_intx_weight-4-32-False"}) {
     check_every_config(gpu(), {parse_recipe(name), 13, 1408, 200, DType::f16});
-    check_every_config(gpu(), {parse_recipe(name), 200, 384, 8600, DType::bf16, Layer::ln_linear_sigmoid});
+    check_every_config(gpu(), {parse_recipe(name), 130, 384, 8600, DType::bf16, Layer::ln_linear_sigmoid});
+  }
+}
+
+TEST_CASE("narrow bf16 weights are right whether or not their zeros fold into shifts", "[linear][cuda]") {
+  for (const char* name : {"uintx-1-32", "uintx-2-64", "uintx-3-128", "uintx-4-32", "int4wo-32", "marlin"}) {
+    // The largest have scales that the folded decoder cannot hold, and the weights of one sign shifts.
+    for (const Normal spread : {Normal{0, 0.02F}, Normal{0, 300}, Normal{5, 0.02F}}) {
+      const Problem problem{parse_recipe(name), 20, 384, 130};
+      const Tensor w = gpu().random(problem.dtype, problem.n, problem.k, 1, spread);
+      check_workload(gpu(), problem, workload_of(gpu(), problem, make_inputs(gpu(), problem, {}, w)));
+    }
   }
 }
 

@@ -165,8 +165,7 @@ struct NarrowFormat : BasicFormat<Decoder::narrow> {
       lane_.load(words_, block);
 #pragma unroll
       for (int quarter = 0; quarter < pipeline::kQuarters; ++quarter) {
-        const int set = quarter * parameters_.sets / pipeline::kQuarters;
-        sets_[quarter] = load_shared<uint2>(block + sets_at_ + set * set_bytes(Decoder::narrow));
+        sets_[quarter] = load_shared<uint2>(block + parameters_.set_offsets[quarter * kQuarterSlices] + sets_at_);
       }
     }
 
@@ -183,7 +182,7 @@ struct NarrowFormat : BasicFormat<Decoder::narrow> {
       return a;
     }
 
-   private:
+   protected:
     const Parameters& parameters_;
     LaneWords<Decoder::narrow, Bits> lane_;
     std::uint32_t sets_at_;
@@ -223,25 +222,25 @@ struct StreamFormat : BasicFormat<Kind, std::is_same_v<Weights, Unrounded>> {
    private:
     using T = typename Weights::Element;
 
-    [[nodiscard]] __device__ uint2 load_set(int set) const {
-      return load_shared<uint2>(block_ + sets_at_ + set * set_bytes(Kind));
+    [[nodiscard]] __device__ uint2 load_set(std::uint32_t offset) const {
+      return load_shared<uint2>(block_ + offset + sets_at_);
     }
 
     __device__ void decode_slice(typename Multiply::Operand& a, int place, int slice) const {
       const int bits = parameters_.bits;
-      const std::uint32_t at = block_ + words_at_ + StreamCodes::first_word(bits, slice) / 2 * word_offset(2, 0, 2);
+      const std::uint32_t at = block_ + parameters_.stream_offsets[slice] + words_at_;
       const auto low = load_shared<uint2>(at);
       const auto high = load_shared<uint2>(at + word_offset(2, 0, 2));
       const std::uint32_t four[] = {low.x, low.y, high.x, high.y};
       uint2 first{};
       uint2 second{};
-      if constexpr (Kind == Decoder::stream) first = second = load_set(slice * parameters_.sets / kRunSlices);
+      if constexpr (Kind == Decoder::stream) first = second = load_set(parameters_.set_offsets[slice]);
 #pragma unroll
       for (int i = 0; i < kSlicePairs; ++i) {
         if (Kind == Decoder::ragged && i % 2 == 0) {
           const int input = phase_ + slice * kSliceInputs + i / 2 * 8 + first_input_;
-          first = load_set(input / parameters_.group);
-          second = load_set((input + 1) / parameters_.group);
+          first = load_set(input / parameters_.group * set_bytes(Kind));
+          second = load_set((input + 1) / parameters_.group * set_bytes(Kind));
         }
         const PairGroups<T> groups(i % 2 == 0 ? first.x : first.y, i % 2 == 0 ? second.x : second.y, parameters_);
         const Field field = StreamCodes::get(four, bits, slice * kSlicePairs + i);
@@ -257,6 +256,13 @@ struct StreamFormat : BasicFormat<Kind, std::is_same_v<Weights, Unrounded>> {
     int phase_ = 0;
   };
 };
+
+template <class Visit>
+void with_narrow_width(int bits, const Visit& visit) {
+  if (bits == 1) return visit.template operator()<1>();
+  if (bits == 2) return visit.template operator()<2>();
+  bits == 3 ? visit.template operator()<3>() : visit.template operator()<4>();
+}
 
 template <class T, Decoder Kind, class Visit>
 void with_stream_format(const Packing& packing, const Visit& visit) {
@@ -277,9 +283,7 @@ void with_half_format(const Packing& packing, const Visit& visit) {
     case Decoder::fp6:
       return visit(ChannelFormat<T, Decoder::fp6, Fp6Codes>());
     case Decoder::narrow:
-      if (packing.bits == 1) return visit(NarrowFormat<T, 1>());
-      if (packing.bits == 2) return visit(NarrowFormat<T, 2>());
-      return packing.bits == 3 ? visit(NarrowFormat<T, 3>()) : visit(NarrowFormat<T, 4>());
+      return with_narrow_width(packing.bits, [&]<int Bits>() { visit(NarrowFormat<T, Bits>()); });
     default:
       return with_stream_format<T, Decoder::stream>(packing, visit);
   }

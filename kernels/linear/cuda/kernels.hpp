@@ -1,6 +1,9 @@
 // The shared main loop's instances for dense quantized weights.
 #pragma once
 
+#include <array>
+#include <cstdint>
+
 #include "nibblebench/common/pipeline/tiling.hpp"
 #include "nibblebench/linear/cuda/finishing.hpp"
 #include "nibblebench/linear/cuda/packing.hpp"
@@ -12,6 +15,10 @@ struct Parameters {
   int bits = 0;
   int sets = 0;
   Divisor group;
+
+  /// For each slice of a run, how far its set lies past the first, and its words in a stream. In bytes.
+  std::array<std::uint32_t, kRunSlices> set_offsets{};
+  std::array<std::uint32_t, kRunSlices> stream_offsets{};
 
   /// A byte permutation of a group's parameters and `fixed_offsets` that gives its negated zero and its shift.
   std::uint32_t offset_selector = 0;
@@ -35,6 +42,7 @@ constexpr int most_groups(Decoder decoder, bool unrounded) {
 /// Hopper's, by the packing's operand type; each has a file of its own, so that they build side by side.
 void launch_wgmma_f16(const Call& call, Stream stream);
 void launch_wgmma_bf16(const Call& call, Stream stream);
+void launch_wgmma_folded(const Call& call, Stream stream);
 void launch_wgmma_int8(const Call& call, Stream stream);
 
 void launch_mma(const Call& call, Stream stream);

@@ -25,7 +25,7 @@ double decode_instructions(const Packing& packing) {
     case Decoder::ragged:
       return 130;
     default:
-      return 29;
+      return packing.folded ? 20 : 29;
   }
 }
 
@@ -33,11 +33,18 @@ Parameters decoding_parameters(const Packing& packing) {
   constexpr std::uint32_t kZeroAndNoShift = 0x7632;
   constexpr std::uint32_t kFixedZeroAndShift = 0x3254;
   const auto fixed_zero = static_cast<float>(1 << (packing.bits - 1));
-  return {.bits = packing.bits,
-          .sets = packing.sets,
-          .group = Divisor(std::max(packing.group, 1)),
-          .offset_selector = packing.has_shifts ? kFixedZeroAndShift : kZeroAndNoShift,
-          .fixed_offsets = half_bits(packing.operand_type, -fixed_zero * centred_unit(packing.operand_type))};
+  Parameters parameters{
+      .bits = packing.bits,
+      .sets = packing.sets,
+      .group = Divisor(std::max(packing.group, 1)),
+      .offset_selector = packing.has_shifts ? kFixedZeroAndShift : kZeroAndNoShift,
+      .fixed_offsets = half_bits(packing.operand_type, -fixed_zero * centred_unit(packing.operand_type))};
+  for (int slice = 0; slice < kRunSlices; ++slice) {
+    parameters.set_offsets.at(slice) = slice * packing.sets / kRunSlices * set_bytes(packing.decoder);
+    parameters.stream_offsets.at(slice) =
+        word_offset(2, 0, static_cast<int>(StreamCodes::first_word(packing.bits, slice)));
+  }
+  return parameters;
 }
 
 // A problem's packing, and the device as the main loop is to see it.
@@ -59,6 +66,17 @@ struct Plan {
   }
 };
 
+bool can_fold(Device& device, const Plan& plan, const Quantized& weights) {
+  const Packing& packing = plan.packing;
+  if (packing.decoder != Decoder::narrow || packing.operand_type != DType::bf16 || !plan.info.use_hopper())
+    return false;
+  const Tensor found = device.allocate(DType::u8, 1, 1);
+  device.fill_bytes(found, 0);
+  for_each_on_cuda(device.stream(), weights.scales.rows, weights.scales.cols,
+                   FindUnfoldable{view_of(weights), found.row<std::uint8_t>()});
+  return *device.download(found).row<std::uint8_t>() == 0;
+}
+
 Tensor pack(Device& device, const Packing& packing, const QuantizedView& weights) {
   Tensor packed = device.allocate(DType::u8, 1, static_cast<std::int64_t>(packing.bytes()));
   auto* bytes = packed.row<std::uint8_t>();
@@ -73,6 +91,7 @@ Tensor pack(Device& device, const Packing& packing, const QuantizedView& weights
 
 void multiply(const Call& call, Stream stream) {
   if (call.tiling.kernel == pipeline::Kernel::mma) return launch_mma(call, stream);
+  if (call.packing.folded) return launch_wgmma_folded(call, stream);
   if (call.packing.operand_type == DType::i8) return launch_wgmma_int8(call, stream);
   call.packing.operand_type == DType::f16 ? launch_wgmma_f16(call, stream) : launch_wgmma_bf16(call, stream);
 }
@@ -105,7 +124,8 @@ std::vector<Config> loop_configs(const DeviceInfo& info, const Problem& problem)
 }
 
 Prepared prepare_loop_product(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
-  const Plan plan(device.info(), problem);
+  Plan plan(device.info(), problem);
+  plan.packing.folded = can_fold(device, plan, weights);
   const Packing& packing = plan.packing;
   const pipeline::Tiling tiling = pipeline::choose_tiling(plan.task(), config);
   const Stages stages(plan.info, problem, packing.operand_type == DType::i8 ? Encoding::bytes : Encoding::numbers);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "nibblebench/linear/cuda/folding.hpp"
 #include "nibblebench/linear/cuda/packing.hpp"
 #include "nibblebench/linear/quantized.hpp"
 
@@ -34,7 +35,7 @@ struct PackLane {
       const std::int64_t k =
           first_input + pair / kSlicePairs * kSliceInputs + (bytes ? 4 * t + half : 8 * half + 2 * t);
       const std::int64_t row = channel + pair % 2;
-      put(words.data(), pair, code(row, k) | code(row, k + (bytes ? 2 : 1)) << 16);
+      put(words.data(), pair, (code(row, k) | code(row, k + (bytes ? 2 : 1)) << 16) ^ mirror(row, k));
     }
     std::uint8_t* strip = run + in_block / pipeline::kStripChannels * strip_bytes(packing.bits);
     const int lane = in_block % pipeline::kStripChannels * 2 + t;
@@ -47,6 +48,17 @@ struct PackLane {
 
   [[nodiscard]] NIBBLEBENCH_HOST_DEVICE std::uint32_t code(std::int64_t channel, std::int64_t k) const {
     return channel < weights.codes.rows && k < weights.codes.cols ? weights.codes.row<std::uint8_t>(channel)[k] : 0;
+  }
+
+  /// What turns a pair's codes into their distances from the highest, where its group is folded so.
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE std::uint32_t mirror(std::int64_t channel, std::int64_t k) const {
+    const bool mirrored = packing.folded && fold(group_at(channel, k / packing.group), packing.bits).mirrored;
+    return mirrored ? both_halves((1U << packing.bits) - 1) : 0;
+  }
+
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE Affine group_at(std::int64_t channel, std::int64_t group) const {
+    const bool present = channel < weights.scales.rows && group < weights.scales.cols;
+    return present ? affine_at(weights, channel, group) : Affine{.scale = 0};
   }
 
   NIBBLEBENCH_HOST_DEVICE void put(std::uint32_t* words, int pair, std::uint32_t codes) const {
@@ -79,12 +91,11 @@ struct PackLane {
     for (int set = 0; set < packing.sets; ++set, sets += set_bytes(packing.decoder)) {
       const std::int64_t group =
           ragged ? first_input / packing.group + set : (first_input + set * kRunInputs / packing.sets) / packing.group;
-      const bool present = channel < weights.scales.rows && group < weights.scales.cols;
-      const Affine affine = present ? affine_at(weights, channel, group) : Affine{.scale = 0};
+      const Affine affine = group_at(channel, group);
       if (packing.decoder == Decoder::qqq) {
         reinterpret_cast<std::uint16_t*>(sets)[in_block] = f16_from_float(affine.scale);
       } else {
-        reinterpret_cast<std::uint32_t*>(sets)[in_block] = scale_and_offset(affine);
+        reinterpret_cast<std::uint32_t*>(sets)[in_block] = scale_and_offset(affine, channel);
       }
     }
     if (ragged && in_block < kPhaseBytes / 4) {
@@ -92,8 +103,14 @@ struct PackLane {
     }
   }
 
-  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE std::uint32_t scale_and_offset(Affine affine) const {
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE std::uint32_t scale_and_offset(Affine affine, std::int64_t channel) const {
     const DType type = packing.operand_type;
+    if (packing.folded) {
+      // An odd channel's codes lie one code higher in their bytes.
+      const FoldedGroup group = fold(affine, packing.bits);
+      const float scale = channel % 2 == 0 ? group.scale : group.scale / static_cast<float>(1 << packing.bits);
+      return half_bits(type, scale) | half_bits(type, group.shift) << 16;
+    }
     const float offset = packing.has_shifts ? affine.shift : -affine.zero * centred_unit(type);
     return half_bits(type, affine.scale / centred_unit(type)) | half_bits(type, offset) << 16;
   }

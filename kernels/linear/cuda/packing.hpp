@@ -30,6 +30,9 @@ enum class Decoder : std::uint8_t {
 constexpr int kLanes = 32;
 constexpr int kPhaseBytes = 16;
 
+/// Folded weights are 2 to this times too small, so that scales up to 8 stay finite when they multiply subnormals.
+constexpr int kFoldedGainExponent = 8;
+
 /// What a code's step is worth once it is centred. A bf16 has no room for an anchor above 8 bits, so its codes are read
 /// as subnormals, which one multiply cannot bring all the way up to 1.
 NIBBLEBENCH_HOST_DEVICE constexpr float centred_unit(DType operand_type) {
@@ -66,6 +69,7 @@ struct Packing {
   int sets = 0;             ///< In a run. A ragged run's are its groups, and its first input's place in them follows.
   bool has_shifts = false;  ///< Offsets are shifts, not zeros.
   bool unrounded = false;   ///< Each weight is decoded to two bf16, whose sum is exact.
+  bool folded = false;      ///< See folding.hpp.
   pipeline::Blocks blocks;
 
   [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr int block_runs() const { return operand_type == DType::i8 ? 2 : 1; }
