@@ -47,6 +47,13 @@ double flops_rate(Device& device, const Workload& workload) {
   return workload.work.flops / fastest_seconds(device, workload, Cache::hot);
 }
 
+/// The most that a device's 8-bit products can gain over its 16-bit ones. A CPU's are f32 too. GeForce cards halve
+/// their 16-bit rate when sums are f32.
+double eight_bit_gain(const DeviceInfo& info) {
+  if (info.kind == DeviceKind::cpu) return 1;
+  return info.compute_capability == 80 || info.compute_capability == 90 ? 2 : 4;
+}
+
 }  // namespace
 
 double Ceilings::least_seconds(const Workload& workload) const {
@@ -76,6 +83,10 @@ Ceilings measure_ceilings(Device& device, std::span<const GemmProbe> gemms) {
     const Workload gemm = make_gemm(device);
     double& best = ceilings.flops_per_second[gemm.work.operand_type];
     best = std::max(best, flops_rate(device, gemm));
+  }
+  if (auto& rates = ceilings.flops_per_second; rates.contains(DType::f16) && rates.contains(DType::bf16)) {
+    const double rate = eight_bit_gain(device.info()) * std::max(rates[DType::f16], rates[DType::bf16]);
+    rates.insert({{DType::i8, rate}, {DType::e4m3, rate}});
   }
   return ceilings;
 }

@@ -152,6 +152,7 @@ TEST_CASE("the least time is set by the scarcest of reads, traffic and FLOPs", "
             {.operands = {{"y", Role::output, shape_only(DType::f16, 1, 80)}}, .work = {.bytes = 200}}) == 2);
   CHECK(ceilings.least_seconds({.work = {.flops = 90, .bytes = 200, .operand_type = DType::f16}}) == 9);
   CHECK(ceilings.least_seconds({.work = {.flops = 90, .bytes = 200, .operand_type = DType::i8}}) == 4);
+  CHECK(ceilings.least_seconds({.work = {.flops = 90, .operand_type = DType::f16}, .multiplied_share = 0.5}) == 4.5);
 }
 
 DEVICE_TEST_CASE("a real kernel passes the whole method in every mode", "[harness]") {
