@@ -107,3 +107,41 @@ run_program() {
   build_targets "$name"
   exec "$build/bin/$name" "$@"
 }
+
+# has_packages PYTHON PACKAGE...: a package must be importable by its name.
+has_packages() {
+  have "$1" && "$1" -c 'import importlib.util, sys
+sys.exit(sys.version_info < (3, 10) or not all(map(importlib.util.find_spec, sys.argv[1:])))' "${@:2}"
+}
+
+# Prints the path of a Python that has these packages: the host's, or else ours, which it sets up first.
+python_with() {
+  local home=$root/.deps python
+  [[ -w $root ]] || home=${XDG_CACHE_HOME:-$HOME/.cache}/nibblebench
+  for python in "${NIBBLEBENCH_PYTHON:-python3}" "$home/python/bin/python"; do
+    has_packages "$python" "$@" && command -v "$python" && return
+  done
+  mkdir -p "$home"
+  {
+    flock 9
+    if [[ ! -d $home/python/conda-meta ]] && has_packages python3 ensurepip; then
+      say "installing $* with pip into $home/python"
+      [[ -x $python ]] || python3 -m venv "$home/python"
+      "$python" -m pip install --quiet --disable-pip-version-check "$@" || die "pip could not install $*"
+    else
+      conda_install "$home/python" 'python>=3.10' "$@"
+    fi
+  } >&2 9>"$home/python.lock"
+  echo "$python"
+}
+
+# run_python 'PACKAGE...' MODULE ARGUMENT...: runs a module, with scripts/nibbletools importable.
+run_python() {
+  local packages python
+  read -ra packages <<<"$1"
+  python=$(python_with "${packages[@]}") || exit
+  # Unlike python -m, this keeps the user's current folder off the module path.
+  PYTHONPATH=$root/scripts${PYTHONPATH:+:$PYTHONPATH} exec "$python" -c 'import runpy, sys
+sys.path = [path for path in sys.path if path]
+runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)' "${@:2}"
+}

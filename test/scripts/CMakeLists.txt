@@ -4,3 +4,6 @@ foreach(case IN ITEMS bench_keeps_relative_paths_and_a_clean_stdout bundle_runs_
   # They may relink the programs, which no other test must be running then.
   set_tests_properties(scripts/${case} PROPERTIES ENVIRONMENT NIBBLEBENCH_PRESET=${NIBBLEBENCH_PRESET} RUN_SERIAL ON)
 endforeach()
+
+add_test(NAME tools COMMAND ${PROJECT_SOURCE_DIR}/test/tools/run)
+set_tests_properties(tools PROPERTIES ENVIRONMENT NIBBLEBENCH_PRESET=${NIBBLEBENCH_PRESET} RUN_SERIAL ON)

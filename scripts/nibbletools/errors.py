@@ -1,0 +1,29 @@
+"""How a tool ends when its input is bad."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+class InputError(Exception):
+    """The user's flags or files are wrong. The message names the file or the value, and the cause."""
+
+
+def run_tool(name: str, main: Callable[[], int]) -> NoReturn:
+    """Exits with main's status; or with one line and status 2, never a traceback, when the input is bad."""
+    try:
+        status = main()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail again
+        status = 1
+    except (InputError, OSError) as error:
+        print(f"{name}: error: {error}", file=sys.stderr)
+        status = BAD_INPUT
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    sys.exit(status)
