@@ -21,7 +21,7 @@ double decode_instructions(const Packing& packing) {
     case Decoder::qqq:
       return 66;
     case Decoder::stream:
-      return packing.unrounded ? 58 : 50;
+      return packing.unrounded ? 66 : 50;
     case Decoder::ragged:
       return 130;
     default:
