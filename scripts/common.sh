@@ -108,6 +108,21 @@ run_program() {
   exec "$build/bin/$name" "$@"
 }
 
+# Where the Python tools keep what they install.
+tools_home() {
+  if [[ -w $root ]]; then echo "$root/.deps"; else echo "${XDG_CACHE_HOME:-$HOME/.cache}/nibblebench"; fi
+}
+
+# Prints the folder of Google Benchmark's compare.py, whose gbench package scripts/compare uses.
+find_benchmark_tools() {
+  local folder
+  for folder in "${NIBBLEBENCH_BENCHMARK_TOOLS:-}" "$root/lib/python" "$build/_deps/benchmark-src/tools" \
+    {"$root/.deps/env","$(tools_home)/benchmark","${CONDA_PREFIX:-}",/usr/local,/usr}/share/{googlebenchmark/tools,benchmark}; do
+    [[ ! -f $folder/gbench/report.py ]] || { echo "$folder" && return; }
+  done
+  return 1
+}
+
 # has_packages PYTHON PACKAGE...: a package must be importable by its name.
 has_packages() {
   have "$1" && "$1" -c 'import importlib.util, sys
@@ -116,8 +131,8 @@ sys.exit(sys.version_info < (3, 10) or not all(map(importlib.util.find_spec, sys
 
 # Prints the path of a Python that has these packages: the host's, or else ours, which it sets up first.
 python_with() {
-  local home=$root/.deps python
-  [[ -w $root ]] || home=${XDG_CACHE_HOME:-$HOME/.cache}/nibblebench
+  local home python
+  home=$(tools_home)
   for python in "${NIBBLEBENCH_PYTHON:-python3}" "$home/python/bin/python"; do
     has_packages "$python" "$@" && command -v "$python" && return
   done
