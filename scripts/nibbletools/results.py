@@ -119,7 +119,7 @@ def _load_file(path: Path) -> Results:
     for number, run in enumerate(runs, 1):
         if not isinstance(run, dict) or not isinstance(name := run.get("run_name", run.get("name")), str):
             raise InputError(f'{path}: entry {number} of "benchmarks" has no name')
-        by_name.setdefault(_printable(name), []).append(run)
+        by_name.setdefault(printable(name), []).append(run)
     rows = (_row_of(path, name, run) for name, named in by_name.items() for run in _measurements(named))
     return Results(str(path), context, merge(rows))
 
@@ -155,15 +155,15 @@ def _measurements(runs: list[Run]) -> list[Run]:
 
 def _row_of(path: Path, name: str, run: Run) -> Row:
     if run.get("error_occurred"):
-        return Row(name, failure=_printable(run.get("error_message") or "an error"))
+        return Row(name, failure=printable(run.get("error_message") or "an error"))
     if run.get("skipped"):
-        return Row(name, failure=f"skipped: {_printable(run.get('skip_message', ''))}")
+        return Row(name, failure=f"skipped: {printable(run.get('skip_message', ''))}")
     time, unit = _finite(run.get("real_time")), UNIT_SECONDS.get(str(run.get("time_unit", "ns")))
     if time is None or time < 0 or unit is None:
         raise InputError(f"{path}: row {name[:200]} has no valid real_time and time_unit")
     counters = {key: _finite(value) for key, value in run.items() if key not in NOT_COUNTERS}
-    samples = {_printable(key): [value] for key, value in counters.items() if value is not None}
-    return Row(name, [time * unit], samples, _printable(run.get("label", "")))
+    samples = {printable(key): [value] for key, value in counters.items() if value is not None}
+    return Row(name, [time * unit], samples, printable(run.get("label", "")))
 
 
 def _finite(value: object) -> float | None:
@@ -172,7 +172,7 @@ def _finite(value: object) -> float | None:
     return float(value) if abs(value) <= sys.float_info.max else None
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     """With control characters escaped, so that a file cannot drive the terminal."""
     text = str(value)
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""scripts/report: charts, advice and tables from result files."""

@@ -1,0 +1,51 @@
+"""The HTML page: one file that needs no network."""
+
+import base64
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import jinja2
+
+from nibbletools.report import advice
+from nibbletools.report.charts import Chart
+from nibbletools.report.entries import Entry
+
+# Each column's counter, and what it is divided by.
+COUNTER_COLUMNS = {
+    "TFLOP/s": ("flops_per_second", 1e12),
+    "GB/s": ("bytes_per_second", 1e9),
+    "roofline": ("roofline", 1),
+    "error": ("error", 1),
+    "SQNR (dB)": ("sqnr_db", 1),
+    "noise (%)": ("noise", 0.01),
+}
+
+
+def page_of(entries: list[Entry], advices: list[advice.Advice], charts: list[Chart], notes: list[str]) -> str:
+    # As images, charts can neither clash over ids nor run anything.
+    sections = defaultdict(list)
+    for chart in charts:
+        sections[chart.section].append((chart.title, base64.b64encode(chart.render("svg")).decode()))
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    templates.filters["significant"] = advice.significant
+    page: str = templates.get_template("page.html").render(
+        sources=Counter((entry.origin.source, entry.origin.device, entry.origin.provenance) for entry in entries),
+        notes=notes,
+        advices=advices,
+        advice_heading=advice.HEADING,
+        scope=advice.SCOPE,
+        sections=sections,
+        columns={
+            title: column
+            for title, column in COUNTER_COLUMNS.items()
+            if any(column[0] in entry.counters for entry in entries)
+        },
+        entries=entries,
+        several_sources=len({entry.origin.source for entry in entries}) > 1,
+    )
+    return page

@@ -1,0 +1,213 @@
+import base64
+import csv
+import io
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+from matplotlib.figure import Figure
+from result_files import run, write
+
+from nibbletools.errors import InputError
+from nibbletools.report.__main__ import main
+from nibbletools.report.advice import advise
+from nibbletools.report.charts import charts_of
+from nibbletools.report.entries import latest_of_each, read_entries
+from nibbletools.report.schemes import races_of
+
+LAYERS = {1000: 3, 2000: 1}  # How often each N occurs, at K = 1000.
+
+
+def recipe(name, tokens, times, sqnr=(50, 50), bits=16, model="M", sparsity="none"):
+    """Its rows on the two layers, which take these nanoseconds. A time of None fails."""
+    return [
+        run(
+            f"linear/cuda/{name}/model:{model}/sparsity:{sparsity}/layer:linear/m:{tokens}/k:1000/n:{n}/dtype:bf16",
+            ns or 0,
+            error_occurred=ns is None,
+            layer_count=count,
+            sqnr_db=db,
+            weight_bytes=1000 * n * bits / 8,
+            flops_per_second=1e12,
+            bytes_per_second=1e11,
+        )
+        for (n, count), ns, db in zip(LAYERS.items(), times, sqnr, strict=False)
+    ]
+
+
+def sweep(model="M"):
+    rows = []
+    for tokens, int4, int8 in [
+        (1, (200, 900), (500, 1000)),
+        (64, (900, 1300), (600, 1200)),
+        (512, (2e3, 4e3), (3e3, 3e3)),
+    ]:
+        rows += recipe("baseline", tokens, (1000, 2000), model=model)
+        rows += recipe("int4wo-128", tokens, int4, (25, 20), 4, model)
+        rows += recipe("int8wo", tokens, int8, (40, 41), 8, model)
+    return rows
+
+
+def advice_on(tmp_path, rows, min_sqnr=18):
+    (race,) = races_of(read_entries([write(tmp_path / "a.json", rows)]))
+    return advise(race, min_sqnr)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_advice_sums_layers_by_their_count_and_falls_back_to_dense(tmp_path):
+    assert advice_on(tmp_path, sweep()).lines == [
+        ("1", "int4wo-128", "3.33x", "20.0", "7.50 MB (75%)", "0.001500"),
+        ("64", "int8wo", "1.67x", "40.0", "5.00 MB (50%)", "0.003000"),
+        ("512", "baseline", "1.00x", "50.0", "-", "0.005000"),
+    ]
+
+
+@pytest.mark.parametrize(("min_sqnr", "choice"), [(20, "int4wo-128"), (21, "int8wo"), (99, "baseline")])
+def test_the_worst_layer_must_reach_the_sqnr(tmp_path, min_sqnr, choice):
+    assert advice_on(tmp_path, sweep(), min_sqnr).lines[0][1] == choice
+
+
+@pytest.mark.parametrize(
+    ("times", "remark"),
+    [
+        ((500, 800, 2000), "4-bit stops beating dense at 4 tokens (0.50x); it still wins at 2."),
+        ((500, 500, 800), "4-bit beats dense at every measured count, up to 4 tokens (1.25x)."),
+        ((1000, 500, 2000), "4-bit does not beat dense at 1 token (1.00x), the fewest measured. It wins at 2."),
+    ],
+)
+def test_the_crossover_counts_only_plain_4_bit_schemes(tmp_path, times, remark):
+    rows = []
+    for tokens, ns in zip((1, 2, 4), times, strict=True):
+        rows += recipe("baseline", tokens, [1000]) + recipe("marlin", tokens, [ns]) + recipe("int8dq", tokens, [1])
+        rows += recipe("marlin", tokens, [1], sparsity="semi-sparse")
+    assert advice_on(tmp_path, rows).remarks[0] == remark
+
+
+def test_a_scheme_that_lacks_a_layer_cannot_win(tmp_path):
+    rows = sweep() + recipe("fp6", 1, [1]) + recipe("float8wo", 1, (1, None))
+    rows += recipe("baseline", 2, (1000, None)) + recipe("int8wo", 2, (1, 1))
+    advice = advice_on(tmp_path, rows)
+    assert [line[:2] for line in advice.lines] == [("1", "int4wo-128"), ("64", "int8wo"), ("512", "baseline")]
+    assert advice.remarks[-1].endswith("failed: 4.")
+
+
+def test_kernel_rows_give_their_weights_from_their_nominal_bytes(tmp_path):
+    shape, activations = "model:M/m:10/k:1000/n:1000/dtype:f16", 10 * 2000 * 2
+    rows = [
+        run(f"dense/cuda/cublas/{shape}", 2000, layer_count=2, bytes_per_second=(2e6 + activations) / 2e-6),
+        run(
+            f"w4a16/cuda/auto/{shape}/group:128/weights:awq",
+            1000,
+            layer_count=2,
+            bytes_per_second=(5e5 + activations) / 1e-6,
+        ),
+    ]
+    assert advice_on(tmp_path, rows).lines == [
+        ("10", "w4a16/auto group:128", "2.00x", "-", "3.00 MB (75%)", "0.002000")
+    ]
+
+
+def test_files_merge_by_device_and_the_later_row_counts(tmp_path):
+    files = [
+        write(tmp_path / "a.json", recipe("baseline", 1, [1000]) + recipe("int8wo", 1, [100])),
+        write(tmp_path / "b.json", recipe("int8wo", 1, [500])),
+        write(tmp_path / "c.json", recipe("int8wo", 1, [1]), device_name="Another GPU"),
+    ]
+    ours, other = races_of(latest_of_each(read_entries(files)))
+    assert [point.speedup for point in ours.points] == pytest.approx([1, 2])
+    assert (other.points, other.left_out) == ([], 1)
+
+
+def test_a_sweep_on_both_devices_keeps_their_ceilings_apart(tmp_path):
+    context = {"ceiling_bytes_per_second": "3e12", "ceiling_i8_flops_per_second": "1e15"}
+    context |= {"cpu_device_name": "A CPU", "cpu_threads": "8", "cpu_ceiling_bytes_per_second": "1e10"}
+    gpu, cpu = read_entries([write(tmp_path / "a.json", [run("linear/cuda/a"), run("linear/cpu/a")], **context)])
+    assert (gpu.origin.device, gpu.origin.ceilings) == ("A GPU", {"bytes": 3e12, "i8_flops": 1e15})
+    assert (cpu.origin.device, cpu.origin.ceilings) == ("A CPU (threads: 8)", {"bytes": 1e10})
+
+
+def test_the_page_has_every_chart_needs_nothing_else_and_keeps_names_as_text(tmp_path, capsys):
+    name = r"<script>$\frac$&{{7*7}}"
+    norms = [
+        run(f"rmsnorm_quant/cuda/{variant}/tokens:1/hidden:64/quant:int8", ns)
+        for variant, ns in (("auto", 1), ("unfused", 2))
+    ]
+    rows = sweep(name) + norms + [run("broken", 0, error_occurred=True, error_message="<b>wrong")]
+    file = write(tmp_path / "a.json", rows, ceiling_bytes_per_second="3e12", ceiling_f16_flops_per_second="8e14")
+    assert main([str(file), "-o", str(tmp_path / "out.html")]) == 0
+
+    page = Page(tmp_path / "out.html")
+    assert name in page.text and "<b>wrong" in page.text
+    assert [tag for tag, _ in page.tags if tag in ("script", "b", "link")] == ["script"]
+    assert all(attrs.get("href", "#").startswith("#") for _, attrs in page.tags)
+    images = [attrs for tag, attrs in page.tags if tag == "img"]
+    assert [image["alt"].split()[0] for image in images] == ["Speed-up", *["Accuracy"] * 3, "Roofline:", "RMSNorm"]
+    for image in images:
+        svg = base64.b64decode(image["src"].removeprefix("data:image/svg+xml;base64,"))
+        assert ElementTree.fromstring(svg).tag.endswith("svg")
+    assert "linear layers only" in page.text and "linear layers only" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("variants", "cell"), [(("auto", "unfused"), "2.50"), (("auto",), "0.75")])
+def test_a_heat_map_has_the_gain_or_else_the_share_of_the_roofline(tmp_path, variants, cell):
+    times = {"auto": 2, "unfused": 5}
+    rows = [run(f"rmsnorm_quant/cuda/{each}/tokens:8/hidden:64", times[each], roofline=0.75) for each in variants]
+    (chart,) = charts_of(read_entries([write(tmp_path / "a.json", rows)]), [], 18)
+    axes = Figure().add_subplot()
+    chart.draw(axes)
+    assert [text.get_text() for text in axes.texts] == [cell]
+
+
+def test_images_get_safe_file_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [run(f"{kernel}/model:..\\M/m:1/k:8/n:8/dtype:f16") for kernel in ("dense/cpu/auto", "w4a16/cpu/auto")]
+    main([str(write(tmp_path / "a.json", rows)), "--png=plots", "--svg=plots"])
+    png, svg = sorted((tmp_path / "plots").iterdir())
+    assert re.fullmatch(r"[a-z0-9-]+\.png", png.name) and png.read_bytes().startswith(b"\x89PNG")
+    assert svg.stem == png.stem and not (tmp_path / "report.html").exists()
+
+
+def test_csv_has_a_column_for_every_parameter_and_counter(tmp_path, capsys):
+    rows = [
+        run("w4a16/cuda/auto/m:1/group:-1", 2.5, time_unit="us", label='=1+1,"x"'),
+        run("BM_Other/8/m:2", 7, m=3, late=-4),
+        run("broken", 0, error_occurred=True, error_message="wrong"),
+    ]
+    file = write(tmp_path / "a.json", rows)
+    before = file.read_bytes()
+    main(["--csv", str(file)])
+    ours, foreign, broken = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert (ours["variant"], ours["group"], ours["time_ns"], ours["label"]) == ("auto", "-1", "2500", '\'=1+1,"x"')
+    assert (foreign["device"], foreign["m"], foreign["counter:m"], foreign["late"]) == ("", "2", "3", "-4")
+    assert (broken["time_ns"], broken["error_message"]) == ("", "wrong")
+    assert file.read_bytes() == before
+
+
+def test_bad_input_is_named_and_overwrites_nothing(tmp_path, capsys):
+    file = write(tmp_path / "a.json", sweep())
+    page = tmp_path / "out.html"
+    page.write_text("earlier")
+    with pytest.raises(InputError, match=r"'Llama'; the models are: M"):
+        main([str(file), "--model=Llama", f"--output={page}"])
+    with pytest.raises(InputError, match=r"b\.json: it has no rows"):
+        main([str(write(tmp_path / "b.json", [])), f"--output={page}"])
+    with pytest.raises(InputError, match="cannot write"):
+        main([str(file), f"--csv={page}/a.csv"])
+    for flag in (f"--output={file}", "--min-sqnr=nan"):
+        with pytest.raises(SystemExit, match="2"):
+            main([str(file), flag])
+        assert flag.partition("=")[2] in capsys.readouterr().err
+    assert page.read_text() == "earlier"
