@@ -42,7 +42,7 @@ struct Descriptors {
   }
 };
 
-cublasLtMatmulPreferenceOpaque_t make_preference() {
+cublasLtMatmulPreferenceOpaque_t make_preference(bool bias) {
   cublasLtMatmulPreferenceOpaque_t preference{};
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     check_cublas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
@@ -50,7 +50,9 @@ cublasLtMatmulPreferenceOpaque_t make_preference() {
   };
   check_cublas(cublasLtMatmulPreferenceInit(&preference), "limiting cuBLASLt's search");
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{kCublasWorkspaceBytes});
-  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  // Algorithms that split K round the sum before they add the bias, which loses the output where the two cancel.
+  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+      static_cast<std::uint32_t>(bias ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
   for (const auto operand : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                              CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     set(operand, LtProduct::kAlignment);
@@ -88,7 +90,7 @@ LtProduct::LtProduct(const Shape& shape) : shape_(shape) {
 std::vector<LtProduct::Algorithm> LtProduct::algorithms() const {
   // The heuristic reads only the alignment of the bias's address.
   Descriptors descriptors(shape_, reinterpret_cast<const void*>(std::uintptr_t{kAlignment}));
-  cublasLtMatmulPreferenceOpaque_t preference = make_preference();
+  cublasLtMatmulPreferenceOpaque_t preference = make_preference(shape_.bias);
   std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results{};
   int count = 0;
   check_cublas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &descriptors.operation, &descriptors.w, &descriptors.x,
