@@ -123,6 +123,33 @@ TEST_CASE("a million tokens meet no limit of a grid", "[linear][cuda]") {
   }
 }
 
+DEVICE_TEST_CASE("recipes index past 2^31 elements", "[linear][large]") {
+  constexpr std::int64_t kStride = std::int64_t{1} << 31;
+  // Only the two rows are ever touched, so on a CPU the gap costs no memory.
+  const Tensor memory = device.allocate(DType::f16, 1, kStride + 512);
+  for (const Layer layer : {Layer::linear, kNormed}) {
+    for_each_recipe(device, {{}, 2, 256, 64, DType::f16, layer}, [&](const Problem& problem) {
+      const Inputs inputs = make_inputs(device, problem);
+      const Rotation rotation(device, workload_of(device, problem, inputs));
+      std::vector<View> views(rotation[0].begin(), rotation[0].end());
+      views[kX] = {memory.data, DType::f16, 2, 256, kStride};
+      views[kY] = {memory.slice_cols(256, 1).data, DType::f16, 2, 64, kStride};
+      device.copy(views[kX], inputs.x);
+      device.fill_bytes(views[kY], 0xff);
+      rotation.workload().launch(views, device.stream());
+      CHECK(rotation.workload().check(views).passed());
+    });
+  }
+}
+
+DEVICE_TEST_CASE("weights that are all zero give zeros", "[linear]") {
+  const Tensor w = tabulate(device, DType::f16, 70, 128, [](auto, auto) { return 0.0F; });
+  for_each_recipe(device, {{}, 3, 128, 70, DType::f16}, [&](const Problem& problem) {
+    const Floats y = checked_outputs(device, problem, make_inputs(device, problem, {}, w));
+    CHECK(std::ranges::all_of(y, [](float value) { return std::abs(value) < 1e-4F; }));  // a float zero is rounded
+  });
+}
+
 DEVICE_TEST_CASE("the identity gives back the dequantized weights", "[linear]") {
   for_each_recipe(device, {{}, 128, 128, 64, DType::f16}, [&](const Problem& problem) {
     if (problem.activations().quantized()) return;
