@@ -1,4 +1,4 @@
-// Each of the GPU's products and decoders for dense weights, at the edges of its tiles.
+// Each of the GPU's products and decoders, at the edges of its tiles.
 #include <fmt/format.h>
 
 #include "linear/support.hpp"
@@ -104,6 +104,21 @@ TEST_CASE("a GPU normalizes and quantizes rows that its registers cannot hold", 
   for (const char* name : {"baseline", "int8wo", "int8dq", "float8dq-tensor"}) {
     for (const std::int64_t k : {16384, 16385, 40001}) {
       check_config(gpu(), {parse_recipe(name), 3, k, 8, DType::bf16, Layer::ln_linear_sigmoid, k % 2 == 1});
+    }
+  }
+}
+
+TEST_CASE("sparse weights are right in every tiling and at the edges of their tiles", "[linear][cuda]") {
+  for (Device* device : {&gpu(), &portable_gpu()}) {
+    for (const char* name : {"baseline", "marlin", "int8dq", "float8dq-row"}) {
+      check_every_config(*device, {parse_recipe(name, linear::Sparsity::semi_sparse), 13, 1408, 200, DType::f16});
+      check_every_config(*device, {parse_recipe(name, linear::Sparsity::semi_sparse), 130, 384, 8600, DType::bf16,
+                                   Layer::ln_linear_sigmoid});
+      check_config(*device, {parse_recipe(name, linear::Sparsity::semi_sparse), 300, 8192, 1024, DType::bf16});
+    }
+    for (const std::int64_t m : {1, 16, 17, 65, 513}) {
+      check_config(*device, {parse_recipe("baseline", linear::Sparsity::block), m, 5001, 4500,
+                             m % 2 == 0 ? DType::f16 : DType::bf16});
     }
   }
 }

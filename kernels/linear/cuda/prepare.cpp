@@ -10,6 +10,7 @@
 #include "nibblebench/dense/dense.hpp"
 #include "nibblebench/linear/cuda/fp8_product.hpp"
 #include "nibblebench/linear/cuda/loop_product.hpp"
+#include "nibblebench/linear/cuda/sparse/product.hpp"
 #include "nibblebench/linear/cuda/stages.hpp"
 #include "nibblebench/linear/cuda/wide_product.hpp"
 
@@ -40,7 +41,8 @@ std::optional<Alternative> alternative_for(const DeviceInfo& info, const Problem
   return Alternative{kWide, wide_efficiency(info, problem) >= kLeastWideEfficiency};
 }
 
-bool is_baseline(const Problem& problem) { return !problem.recipe.weights.quantized(); }
+bool is_sparse(const Problem& problem) { return problem.recipe.sparsity != Sparsity::none; }
+bool is_baseline(const Problem& problem) { return !problem.recipe.weights.quantized() && !is_sparse(problem); }
 
 Prepared prepare_baseline(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
   const dense::Prepared product = dense::prepare(device, weights.codes, problem.m, config);
@@ -60,10 +62,9 @@ Prepared prepare_baseline(Device& device, const Problem& problem, const Quantize
 }  // namespace
 
 Refusal refusal(const DeviceInfo& info, const Problem& problem) {
-  if (problem.recipe.sparsity != Sparsity::none) return "no GPU kernel takes sparse weights";
   if (is_baseline(problem)) return std::nullopt;
-  if (problem.dtype == DType::f32) return "on a GPU only the baseline runs in f32";
-  if (loop_configs(info, problem).empty()) {
+  if (problem.dtype == DType::f32) return "on a GPU only the dense baseline runs in f32";
+  if (problem.recipe.sparsity != Sparsity::block && configs(info, problem).empty()) {
     return fmt::format("no tile of this format fits the shared memory of {}", info.name);
   }
   return std::nullopt;
@@ -71,6 +72,7 @@ Refusal refusal(const DeviceInfo& info, const Problem& problem) {
 
 std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
   if (is_baseline(problem)) return {};
+  if (is_sparse(problem)) return sparse::configs(info, problem);
   std::vector<Config> all = loop_configs(info, problem);
   if (const auto alternative = alternative_for(info, problem)) {
     all.emplace(alternative->preferred ? all.begin() : all.end(), alternative->config);
@@ -80,6 +82,7 @@ std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
 
 Prepared prepare(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
   if (is_baseline(problem)) return prepare_baseline(device, problem, weights, config);
+  if (is_sparse(problem)) return sparse::prepare(device, problem, weights, config);
   const auto alternative = alternative_for(device.info(), problem);
   if (alternative && (config.empty() ? alternative->preferred : config == alternative->config)) {
     std::optional<Prepared> prepared = alternative->config == kWide ? prepare_wide_product(device, problem, weights)

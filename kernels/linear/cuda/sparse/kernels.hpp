@@ -1,0 +1,37 @@
+// The launchers of the sparse products. Their caller has checked the arguments.
+#pragma once
+
+#include "nibblebench/common/pipeline/tiling.hpp"
+#include "nibblebench/linear/cuda/finishing.hpp"
+#include "nibblebench/linear/cuda/sparse/packing.hpp"
+
+namespace nibblebench::linear::cuda::sparse {
+
+struct Parameters {
+  Finishing finishing;
+};
+
+struct Call {
+  const DeviceInfo& info;
+  Kind kind;
+  pipeline::Operands operands;
+  Parameters parameters;
+  pipeline::Tiling tiling;
+};
+
+void launch_mma(const Call& call, Stream stream);
+void launch_wgmma(const Call& call, Stream stream);
+
+/// Block-CSR weights, and a product with them.
+struct TileCall {
+  ConstView x;  ///< With aligned rows.
+  const std::int32_t* row_offsets;
+  const std::int32_t* columns;
+  const std::uint8_t* values;
+  View y;
+  Parameters parameters;
+};
+
+void launch_tiles(const DeviceInfo& info, const TileCall& call, Stream stream);
+
+}  // namespace nibblebench::linear::cuda::sparse
