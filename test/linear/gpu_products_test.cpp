@@ -111,14 +111,14 @@ TEST_CASE("a GPU normalizes and quantizes rows that its registers cannot hold", 
 TEST_CASE("sparse weights are right in every tiling and at the edges of their tiles", "[linear][cuda]") {
   for (Device* device : {&gpu(), &portable_gpu()}) {
     for (const char* name : {"baseline", "marlin", "int8dq", "float8dq-row"}) {
-      check_every_config(*device, {parse_recipe(name, linear::Sparsity::semi_sparse), 13, 1408, 200, DType::f16});
-      check_every_config(*device, {parse_recipe(name, linear::Sparsity::semi_sparse), 130, 384, 8600, DType::bf16,
+      check_every_config(*device, {parse_recipe(name, linear::Sparsity::two_of_four), 13, 1408, 200, DType::f16});
+      check_every_config(*device, {parse_recipe(name, linear::Sparsity::two_of_four), 130, 384, 8600, DType::bf16,
                                    Layer::ln_linear_sigmoid});
-      check_config(*device, {parse_recipe(name, linear::Sparsity::semi_sparse), 300, 8192, 1024, DType::bf16});
+      check_config(*device, {parse_recipe(name, linear::Sparsity::two_of_four), 300, 8192, 1024, DType::bf16});
     }
     for (const std::int64_t m : {1, 16, 17, 65, 513}) {
-      check_config(*device, {parse_recipe("baseline", linear::Sparsity::block), m, 5001, 4500,
-                             m % 2 == 0 ? DType::f16 : DType::bf16});
+      check_every_config(*device, {parse_recipe("baseline", linear::Sparsity::block), m, 5001, 4500,
+                                   m % 2 == 0 ? DType::f16 : DType::bf16});
     }
   }
 }

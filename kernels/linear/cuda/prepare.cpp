@@ -64,7 +64,7 @@ Prepared prepare_baseline(Device& device, const Problem& problem, const Quantize
 Refusal refusal(const DeviceInfo& info, const Problem& problem) {
   if (is_baseline(problem)) return std::nullopt;
   if (problem.dtype == DType::f32) return "on a GPU only the dense baseline runs in f32";
-  if (problem.recipe.sparsity != Sparsity::block && configs(info, problem).empty()) {
+  if (problem.recipe.sparsity != Sparsity::block && cuda::configs(info, problem).empty()) {
     return fmt::format("no tile of this format fits the shared memory of {}", info.name);
   }
   return std::nullopt;

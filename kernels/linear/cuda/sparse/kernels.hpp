@@ -34,4 +34,9 @@ struct TileCall {
 
 void launch_tiles(const DeviceInfo& info, const TileCall& call, Stream stream);
 
+/// On Hopper, where a thread block takes this much of y.
+void launch_shared_tiles(const TileCall& call, Stream stream);
+constexpr int kSharedTileChannels = 256;
+constexpr int kSharedTileTokens = 128;
+
 }  // namespace nibblebench::linear::cuda::sparse

@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "nibblebench/common/for_each.hpp"
 #include "nibblebench/common/pipeline/choose.hpp"
 #include "nibblebench/core/errors.hpp"
 #include "nibblebench/linear/cuda/packers.hpp"
 #include "nibblebench/linear/cuda/sparse/kernels.hpp"
+#include "nibblebench/linear/cuda/sparse/tile_packing.hpp"
 #include "nibblebench/linear/cuda/stages.hpp"
 
 namespace nibblebench::linear::cuda::sparse {
@@ -63,32 +66,44 @@ Prepared prepare_two_of_four(Device& device, const Problem& problem, const Quant
           .launch = launch};
 }
 
+constexpr std::string_view kOneRow = "tiles-one-row";
+constexpr std::string_view kFourRows = "tiles-four-rows";
+
+// The preferred first. Four rows load all of x, and need enough work to fill half of the GPU.
+std::vector<Config> tile_configs(const DeviceInfo& info, const Problem& problem) {
+  if (!info.use_hopper()) return {Config(kOneRow)};
+  const std::int64_t blocks = ceil_div(problem.n, kSharedTileChannels) * ceil_div(problem.m, kSharedTileTokens);
+  const bool shares = problem.m > kSharedTileTokens / 2 && 2 * blocks >= info.processors && problem.density >= 0.2;
+  return {Config(shares ? kFourRows : kOneRow), Config(shares ? kOneRow : kFourRows)};
+}
+
 // Packed, the tiles are followed by their row offsets and their columns.
-Prepared prepare_tiles(Device& device, const Problem& problem, const Tiles& tiles) {
+Prepared prepare_tiles(Device& device, const Problem& problem, const Tiles& tiles, const Config& config) {
   const std::size_t offsets_at = tiles.values.bytes();
   const std::size_t columns_at = offsets_at + tiles.row_offsets.bytes();
   const Tensor packed = device.allocate(DType::u8, 1, static_cast<std::int64_t>(columns_at + tiles.columns.bytes()));
   const auto place = [&](std::size_t at, ConstView part) {
     device.copy({packed.row<std::byte>() + at, part.dtype, part.rows, part.cols}, part);
   };
-  place(0, tiles.values);
+  for_each_on_cuda(device.stream(), tiles.values.rows, kBlockSide / 2,
+                   PackTilePair{tiles.values, packed.row<std::uint8_t>()});
   place(offsets_at, tiles.row_offsets);
   place(columns_at, tiles.columns);
 
   const Stages stages(device.info(), problem, Encoding::numbers);
   return {.weights = packed,
           .workspace_bytes = stages.workspace_bytes(),
+          .config = config,
           .launch = [=, info = device.info()](const Arguments& arguments, Stream stream) {
             const ProductInput input = stages.before(arguments, stream);
             const auto* bytes = arguments.weights.row<std::uint8_t>();
-            launch_tiles(info,
-                         {input.x,
-                          reinterpret_cast<const std::int32_t*>(bytes + offsets_at),
-                          reinterpret_cast<const std::int32_t*>(bytes + columns_at),
-                          bytes,
-                          arguments.y,
-                          {{.sigmoid = stages.fuses_sigmoid(), .dtype = arguments.y.dtype}}},
-                         input.stream);
+            const TileCall call{input.x,
+                                reinterpret_cast<const std::int32_t*>(bytes + offsets_at),
+                                reinterpret_cast<const std::int32_t*>(bytes + columns_at),
+                                bytes,
+                                arguments.y,
+                                {{.sigmoid = stages.fuses_sigmoid(), .dtype = arguments.y.dtype}}};
+            config == kFourRows ? launch_shared_tiles(call, input.stream) : launch_tiles(info, call, input.stream);
             stages.after(arguments.y, arguments.y, stages.fuses_sigmoid(), stream);
           }};
 }
@@ -96,16 +111,19 @@ Prepared prepare_tiles(Device& device, const Problem& problem, const Tiles& tile
 }  // namespace
 
 std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
+  if (problem.recipe.sparsity == Sparsity::block) return tile_configs(info, problem);
   std::vector<Config> all;
-  if (problem.recipe.sparsity == Sparsity::block) return all;
   for (const pipeline::Tiling& tiling : ranked_tilings(task_of(info, problem))) all.push_back(text_of(tiling));
   return all;
 }
 
 Prepared prepare(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
   if (problem.recipe.sparsity != Sparsity::block) return prepare_two_of_four(device, problem, weights, config);
-  if (!config.empty()) throw InputError(fmt::format("block sparsity has no configs, but was given '{}'", config));
-  return prepare_tiles(device, problem, weights.tiles);
+  const std::vector<Config> legal = tile_configs(device.info(), problem);
+  if (!config.empty() && std::ranges::count(legal, config) == 0) {
+    throw InputError(fmt::format("'{}' is not a legal config for block sparsity on {}", config, device.info().name));
+  }
+  return prepare_tiles(device, problem, weights.tiles, config.empty() ? legal.front() : config);
 }
 
 }  // namespace nibblebench::linear::cuda::sparse

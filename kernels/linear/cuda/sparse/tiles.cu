@@ -1,8 +1,6 @@
 // Block sparsity. A thread block walks one row of the weights' tiles, and loads only those and the inputs under them.
-#include "nibblebench/common/cuda/launch.cuh"
-#include "nibblebench/common/pipeline/epilogue.cuh"
-#include "nibblebench/linear/cuda/finish.cuh"
-#include "nibblebench/linear/cuda/sparse/kernels.hpp"
+#include "nibblebench/common/for_each.hpp"
+#include "nibblebench/linear/cuda/sparse/tiles.cuh"
 
 namespace nibblebench::linear::cuda::sparse {
 namespace {
@@ -11,7 +9,6 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kRowChunks = 8;  // of 16 bytes
 constexpr int kRowBytes = 16 * kRowChunks;
-constexpr int kTileBytes = kBlockSide * kRowBytes;
 
 /// A warp sums `Strips` strips of 16 channels for `TokenTiles` tiles of 8 tokens.
 template <int Strips, int TokenTiles, int Stages>
@@ -24,39 +21,10 @@ struct Shape {
   static constexpr int kStageBytes = kTileBytes + kTokens * kRowBytes;
 };
 
-// Each XOR puts the eight rows of one ldmatrix in different banks: every other channel, or neighbouring tokens.
-__device__ inline int weight_offset(int channel, int chunk) {
-  return channel * kRowBytes + (chunk ^ (channel / 2 % 8)) * 16;
-}
+// The XOR puts one chunk of eight neighbouring tokens in different banks.
 __device__ inline int input_offset(int token, int chunk) {
   return kTileBytes + token * kRowBytes + (chunk ^ (token % 8)) * 16;
 }
-
-/// The columns of a row's tiles, read 32 at a time and well before they are needed.
-class Columns {
- public:
-  __device__ Columns(const std::int32_t* columns, int count) : columns_(columns), count_(count), next_(fetch(0)) {}
-
-  /// For each index in turn.
-  __device__ int take(int index) {
-    if (index % kWarpSize == 0) {
-      current_ = next_;
-      next_ = fetch(index + kWarpSize);
-    }
-    return __shfl_sync(~0U, current_, index % kWarpSize);
-  }
-
- private:
-  [[nodiscard]] __device__ int fetch(int first) const {
-    const int index = first + static_cast<int>(threadIdx.x % kWarpSize);
-    return index < count_ ? columns_[index] : 0;
-  }
-
-  const std::int32_t* columns_;
-  int count_;
-  int next_;
-  int current_ = 0;
-};
 
 template <int Tokens>
 __device__ inline void load_stage(std::uint32_t stage, const std::uint8_t* tile, const ConstView& x, int first_token,
@@ -65,8 +33,8 @@ __device__ inline void load_stage(std::uint32_t stage, const std::uint8_t* tile,
   const int row = static_cast<int>(threadIdx.x / kRowChunks);
   const int chunk = static_cast<int>(threadIdx.x % kRowChunks);
 #pragma unroll
-  for (int first = 0; first < kBlockSide; first += kRowsAtOnce) {
-    copy_async_16(stage + weight_offset(first + row, chunk), tile + (first + row) * kRowBytes + chunk * 16);
+  for (int first = 0; first < kTileBytes; first += kThreads * 16) {
+    copy_async_16(stage + first + threadIdx.x * 16, tile + first + threadIdx.x * 16);
   }
   const int input = column * kBlockSide + chunk * 8;
   const auto* from =
@@ -95,8 +63,7 @@ __device__ inline void multiply_stage(float (&sums)[Strips][TokenTiles][4], std:
       const int strip = i % Strips;
       const int slice = i / Strips;
       std::uint32_t a[4];
-      load_matrices(a, stage + weight_offset(channel + 16 * strip + lane % 8 * 2 + lane / 8 % 2,
-                                             4 * half + 2 * slice + lane / 16));
+      load_fragment(a, stage + fragment_offset(channel / 16 + strip, 2 * half + slice, lane));
 #pragma unroll
       for (int tile = 0; tile < TokenTiles; ++tile)
         mma_16x8x16<T>(sums[strip][tile], a, x[tile][2 * slice], x[tile][2 * slice + 1]);
@@ -104,39 +71,29 @@ __device__ inline void multiply_stage(float (&sums)[Strips][TokenTiles][4], std:
   }
 }
 
-template <class T>
-struct Output {
-  using Finish = cuda::Finish<T>;
-};
-
 template <class T, class S>
 __global__ void __launch_bounds__(kThreads, 2)
     multiply_tiles(const __grid_constant__ TileCall call, Divisor tile_rows) {
   extern __shared__ __align__(128) std::uint8_t stages[];
   const int tile_row = static_cast<int>(blockIdx.x) % tile_rows;
   const int first_token = static_cast<int>(blockIdx.x) / tile_rows * S::kTokens;
-  const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int channel = warp_index() % S::kChannelWarps * S::kStrips * 16;
   const int token = warp_index() / S::kChannelWarps * S::kTokenTiles * 8;
   release_next_kernel();
-  const int first_tile = call.row_offsets[tile_row];
-  const int tiles = call.row_offsets[tile_row + 1] - first_tile;
-  Columns columns(call.columns + first_tile, tiles);
+  TileRow row(call, tile_row);
   await_previous_kernel();
 
   const auto stage_of = [&](int tile) { return shared_address(stages) + tile % S::kStages * S::kStageBytes; };
   const auto load = [&](int tile) {
-    if (tile < tiles) {
-      load_stage<S::kTokens>(stage_of(tile), call.values + std::int64_t{first_tile + tile} * kTileBytes, call.x,
-                             first_token, columns.take(tile));
-    }
+    if (tile < row.size())
+      load_stage<S::kTokens>(stage_of(tile), row.values(tile), call.x, first_token, row.take_column(tile));
     commit_copies();
   };
 #pragma unroll 1
   for (int tile = 0; tile < S::kStages - 1; ++tile) load(tile);
   float sums[S::kStrips][S::kTokenTiles][4] = {};
 #pragma unroll 1
-  for (int tile = 0; tile < tiles; ++tile) {
+  for (int tile = 0; tile < row.size(); ++tile) {
     await_copies<S::kStages - 2>();
     __syncthreads();
     load(tile + S::kStages - 1);
@@ -145,15 +102,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 #pragma unroll
   for (int strip = 0; strip < S::kStrips; ++strip) {
-    const int n = tile_row * kBlockSide + channel + 16 * strip + lane / 4 * 2;
-    const Finish<T> finish(call.parameters, n, static_cast<int>(call.y.cols));
-    const pipeline::ColumnWriter writer(call.y, n);
-#pragma unroll
-    for (int i = 0; i < 2 * S::kTokenTiles; ++i) {
-      const int m = first_token + token + i / 2 * 8 + lane % 4 * 2;
-      writer.store(m + i % 2,
-                   pipeline::finish_pair<Output<T>>(finish, pipeline::as_quad(sums[strip][i / 2]), i % 2, m, call.y));
-    }
+    store_strip<T>(sums[strip], call, tile_row * kBlockSide + channel + 16 * strip, first_token + token);
   }
 }
 
@@ -177,3 +126,6 @@ void launch_tiles(const DeviceInfo& info, const TileCall& call, Stream stream) {
 }
 
 }  // namespace nibblebench::linear::cuda::sparse
+
+template void nibblebench::for_each_on_cuda(Stream, std::int64_t, std::int64_t,
+                                            const linear::cuda::sparse::PackTilePair&);
