@@ -87,9 +87,10 @@ def _pair(before: Results, after: Results) -> Iterator[tuple[str, float | None]]
     whose units differ; and a few at a time, as its cost grows with the square of their number.
     """
     names = [row.name for row in before.timed_rows]
+    repeated = any(len(row.times) >= REPETITIONS_FOR_U_TEST for row in before.timed_rows)
     for first in range(0, len(names), ROWS_PER_CALL):
         sides = (_document(results, names[first : first + ROWS_PER_CALL]) for results in (before, after))
-        for entry in report.get_difference_report(*sides, utest=True):
+        for entry in report.get_difference_report(*sides, utest=repeated):
             if entry["run_type"] == "iteration":
                 yield entry["name"], entry["utest"].get("time_pvalue")
 
