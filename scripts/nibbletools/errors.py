@@ -1,5 +1,6 @@
 """How a tool ends when its input is bad."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -15,6 +16,8 @@ class InputError(Exception):
 
 def run_tool(name: str, main: Callable[[], int]) -> NoReturn:
     """Exits with main's status; or with one line and status 2, never a traceback, when the input is bad."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale's encoding
     try:
         status = main()
         sys.stdout.flush()

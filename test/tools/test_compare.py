@@ -121,6 +121,12 @@ def test_the_script_names_a_bad_file_without_a_traceback(tmp_path):
     assert done.stderr.startswith("compare: error: cut.json: the file is truncated")
 
 
+def test_a_name_that_the_locale_cannot_encode_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    file = write(tmp_path / "a.json", [run("caf\xe9")])
+    assert b"caf\\xe9" in subprocess.run([race.ROOT / "scripts/compare", file, file], capture_output=True).stdout
+
+
 def fake_bundle(folder, ns):
     """A program that takes `ns`, and 100 ns more for each run that came before it."""
     program = folder / "scripts/bench"
