@@ -157,11 +157,11 @@ def draw_heat_map(values: dict[tuple[int, int], float], legend: str, axes: Axes)
     # All maps of a kind have one scale. That of gains is white at 1.
     colors, scale = ("RdBu", LogNorm(1 / 4, 4)) if legend == GAIN else ("Greens", Normalize(0, 1))
     image = axes.imshow(grid, cmap=colors, norm=scale, aspect="auto")
-    crowded = max(len(tokens), len(hidden)) > 12
+    font_size = min(11, 90 / len(hidden), 130 / len(tokens))
     for (y, row), (x, column) in itertools.product(enumerate(tokens), enumerate(hidden)):
         if value := values.get((row, column)):
             color = "black" if sum(image.cmap(scale(value))[:3]) > 1.5 else "white"
-            axes.text(x, y, f"{value:.2f}", ha="center", va="center", color=color, fontsize=5 if crowded else 8)
+            axes.text(x, y, f"{value:.2f}", ha="center", va="center", color=color, fontsize=font_size)
     axes.set_xticks(range(len(hidden)), map(str, hidden), rotation=90 if len(hidden) > 8 else 0)
     axes.set_yticks(range(len(tokens)), map(str, tokens))
     axes.set(xlabel=f"hidden size (cells: {legend})", ylabel="tokens")
