@@ -72,7 +72,7 @@ io::Notes read_files(Selection& selection, const SelectedFiles& files);
 
 /// An axis of a grid: the values that a flag chose, or else the family's.
 template <class T>
-std::vector<T> chosen_or(const std::vector<T>& chosen, std::vector<T> defaults) {
+std::vector<T> chosen_or(const std::vector<T>& chosen, const std::vector<T>& defaults) {
   return chosen.empty() ? defaults : chosen;
 }
 
