@@ -19,37 +19,39 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::int64_t kLine = 64;
-constexpr std::int64_t kPrefetchDistance = 1024;
 constexpr hn::CappedTag<std::uint8_t, kLine> kBytes;
+constexpr hn::Repartition<std::uint16_t, decltype(kBytes)> kPairs;
 
-/// Writes those cache lines of each plane's row that hold columns [begin, end), as far as they lie inside the row.
-/// The planes advance together, so the source is read from memory once.
+/// The source stays in the first-level cache while this much of each plane is written in turn. Alternating between
+/// four planes at every line is several times slower on Zen 3.
+constexpr std::int64_t kRun = 1024;
+
+/// Writes those cache lines of a plane's row that hold columns [begin, end), as far as they lie inside the row.
 template <bool BypassCache>
-HWY_INLINE void extract_lines(const Extraction job, std::int64_t row, std::int64_t begin, std::int64_t end) {
-  const std::uint8_t* source = job.source(row);
-  const auto mask = hn::Set(kBytes, job.fields.mask());
-  for (std::int64_t col = begin; col < end; col += kLine) {
-    hwy::Prefetch(source + std::min(col + kPrefetchDistance, job.cols));
-    for (int field = 0; field < job.fields.count; ++field) {
-      std::uint8_t* destination = job.destination(field, row);
-      const int shift = job.fields.shift(field);
-      const std::int64_t first = col - static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(destination) % kLine);
-      if (HWY_UNLIKELY(first < 0 || first + kLine > job.cols)) {
-        for (std::int64_t i = std::max<std::int64_t>(first, 0); i < std::min(first + kLine, job.cols); ++i) {
-          destination[i] = (source[i] >> shift) & job.fields.mask();
-        }
-        continue;
+HWY_INLINE void extract_lines(const Extraction& job, int field, std::int64_t row, std::int64_t begin,
+                              std::int64_t end) {
+  const std::uint8_t* const source = job.source(row);
+  std::uint8_t* const destination = job.destination(field, row);
+  const std::int64_t cols = job.cols;
+  const int shift = job.fields.shift(field);
+  const std::uint8_t mask = job.fields.mask();
+  const auto misalignment = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(destination) % kLine);
+  for (std::int64_t first = begin - misalignment; first < end - misalignment; first += kLine) {
+    if (HWY_UNLIKELY(first < 0 || first + kLine > cols)) {
+      for (std::int64_t i = std::max<std::int64_t>(first, 0); i < std::min(first + kLine, cols); ++i) {
+        destination[i] = (source[i] >> shift) & mask;
       }
-      for (std::size_t i = 0; i < kLine; i += hn::MaxLanes(kBytes)) {
-        // Shifting pairs of bytes is one instruction, and the mask removes what crosses between them.
-        const auto pairs =
-            hn::BitCast(hn::Repartition<std::uint16_t, decltype(kBytes)>(), hn::LoadU(kBytes, source + first + i));
-        const auto values = hn::And(hn::BitCast(kBytes, hn::ShiftRightSame(pairs, shift)), mask);
-        if constexpr (BypassCache) {
-          hn::Stream(values, kBytes, destination + first + i);
-        } else {
-          hn::Store(values, kBytes, destination + first + i);
-        }
+      continue;
+    }
+    hwy::Prefetch(source + std::min(first + kRun, cols));
+    for (std::int64_t i = first; i < first + kLine; i += hn::MaxLanes(kBytes)) {
+      // Shifting pairs of bytes is one instruction, and the mask removes what crosses between them.
+      const auto pairs = hn::BitCast(kPairs, hn::LoadU(kBytes, source + i));
+      const auto values = hn::And(hn::BitCast(kBytes, hn::ShiftRightSame(pairs, shift)), hn::Set(kBytes, mask));
+      if constexpr (BypassCache) {
+        hn::Stream(values, kBytes, destination + i);
+      } else {
+        hn::Store(values, kBytes, destination + i);
       }
     }
   }
@@ -58,9 +60,17 @@ HWY_INLINE void extract_lines(const Extraction job, std::int64_t row, std::int64
 void extract_piece(const Extraction& job, std::int64_t row, std::int64_t begin, std::int64_t end) {
   // An ordinary store first reads its line, which only pays while the output fits the cache.
   constexpr std::int64_t kCachedBytes = 4 << 20;
-  if (job.rows * job.cols * job.fields.count <= kCachedBytes) return extract_lines<false>(job, row, begin, end);
-  extract_lines<true>(job, row, begin, end);
-  hwy::FlushStream();
+  const bool cached = job.rows * job.cols * job.fields.count <= kCachedBytes;
+  for (std::int64_t run = begin; run < end; run += kRun) {
+    for (int field = 0; field < job.fields.count; ++field) {
+      if (cached) {
+        extract_lines<false>(job, field, row, run, std::min(run + kRun, end));
+      } else {
+        extract_lines<true>(job, field, row, run, std::min(run + kRun, end));
+      }
+    }
+  }
+  if (!cached) hwy::FlushStream();
 }
 
 }  // namespace
