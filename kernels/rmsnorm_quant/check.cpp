@@ -76,7 +76,7 @@ Check check_results(Device& device, const Problem& problem, Semantics semantics,
   const reference::Norm norm{inputs.x, inputs.residual, inputs.weight, semantics == Semantics::fused};
   const Tensor bounds = bound_inverse_rms(device, problem, norm);
   const Bounds* inverse_rms = bounds.row<Bounds>();
-  const Check scales = judge_scales(device, problem, {norm, inverse_rms}, results.scale);
+  Check scales = judge_scales(device, problem, {norm, inverse_rms}, results.scale);
   if (!scales.passed()) return scales;
   const Check elements =
       judge_elements(device, problem, {norm, inverse_rms, results.q, results.scale, results.residual_out});

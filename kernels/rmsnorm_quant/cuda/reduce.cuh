@@ -7,6 +7,8 @@
 #include <array>
 #include <cstdint>
 
+#include "nibblebench/common/cuda/async_sm90.cuh"
+#include "nibblebench/common/cuda/mma.cuh"
 #include "nibblebench/rmsnorm_quant/cuda/plan.hpp"
 
 namespace nibblebench::rmsnorm_quant::cuda {
@@ -113,51 +115,37 @@ struct Cluster {
   template <class Sums, class Maxima>
   static __device__ void connect(Sums& sums, int sum_count, Maxima& maxima) {
     if (threadIdx.x == 0) {
-      expect(sums.barrier, sum_count);
-      expect(maxima.barrier, warps());
+      expect(sums, sum_count);
+      expect(maxima, warps());
     }
-    asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
-                     : "memory");
+    __syncwarp();
+    sm90::publish_barriers();
+    sm90::sync_cluster();
   }
 
   /// There must be a holder for each block.
   template <int Slots>
   static __device__ void post(Mailbox<Slots>& mailbox, int holder, int slot, float value) {
-    if (holder >= blocks()) return;
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-                     address_in_block(&mailbox.slots[slot], holder)),
-                 "r"(__float_as_uint(value)), "r"(address_in_block(&mailbox.barrier, holder))
-                 : "memory");
+    if (holder < blocks()) sm90::send(shared_address(&mailbox.slots[slot]), value, barrier_of(mailbox), holder);
   }
 
   template <int Slots>
   static __device__ void await(Mailbox<Slots>& mailbox) {
-    for (std::uint32_t done = 0; done == 0;) {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p; }"
-                   : "=r"(done)
-                   : "r"(address(&mailbox.barrier))
-                   : "memory");
-    }
+    barrier_of(mailbox).wait(0);
   }
 
  private:
   static __device__ int blocks() { return static_cast<int>(__clusterSizeInBlocks()); }
 
-  static __device__ std::uint32_t address(const void* shared) {
-    return static_cast<std::uint32_t>(__cvta_generic_to_shared(shared));
+  template <int Slots>
+  static __device__ sm90::Barrier barrier_of(Mailbox<Slots>& mailbox) {
+    return {shared_address(&mailbox.barrier)};
   }
 
-  static __device__ std::uint32_t address_in_block(const void* shared, int block) {
-    std::uint32_t mapped = 0;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address(shared)), "r"(block));
-    return mapped;
-  }
-
-  static __device__ void expect(std::uint64_t& barrier, int floats) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                     address(&barrier)),
-                 "r"(floats * static_cast<int>(sizeof(float)))
-                 : "memory");
+  template <int Slots>
+  static __device__ void expect(Mailbox<Slots>& mailbox, int count) {
+    barrier_of(mailbox).init(1);
+    barrier_of(mailbox).arrive_expecting(count * static_cast<int>(sizeof(float)));
   }
 };
 #else
