@@ -1,0 +1,130 @@
+import importlib.util
+import json
+import re
+import sys
+
+import pytest
+from result_files import run, write
+
+from nibbletools import results
+from nibbletools.errors import InputError
+from nibbletools.peers import __main__ as command
+from nibbletools.peers import output
+from nibbletools.peers.plan import PEERS, Failure, Timing, share_out, tasks_for
+
+needs_torch = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs PyTorch")
+
+TAIL = "cache:cold/manual_time"
+W4A16 = f"w4a16/cuda/auto/model:Llama7B/m:1/k:4096/n:4096/dtype:f16/group:128/{TAIL}"
+INT8 = f"linear/cuda/int8dq/sparsity:none/layer:linear/m:1/k:64/n:64/dtype:bf16/{TAIL}"
+CPU_ROWS = [
+    f"unpack/cpu/auto/bits:2/rows:5/cols:33/{TAIL}",
+    f"dense/cpu/auto/m:3/k:128/n:64/dtype:f16/{TAIL}",
+    f"w4a16/cpu/auto/m:3/k:256/n:64/dtype:bf16/group:64/{TAIL}",
+    f"linear/cpu/int8dq/sparsity:none/layer:linear/m:3/k:128/n:64/dtype:bf16/{TAIL}",
+    f"rmsnorm_quant/cpu/auto/tokens:3/hidden:96/dtype:bf16/residual:1/quant:fp8/{TAIL}",
+    f"rmsnorm_quant/cpu/auto/tokens:3/hidden:96/dtype:f32/residual:0/quant:int8/{TAIL}",
+]
+
+
+def tasks_of(tmp_path, runs, pattern=""):
+    return tasks_for(results.load(write(tmp_path / "ours.json", runs)), PEERS, re.compile(pattern))
+
+
+def run_command(monkeypatch, *flags):
+    monkeypatch.setattr(sys, "argv", ["peers", *flags])
+    return command.main()
+
+
+def test_peers_take_our_plain_rows_under_their_own_names(tmp_path):
+    others = [
+        W4A16.replace("/auto/", "/marlin/"),
+        W4A16.replace("cache:cold", "cache:hot"),
+        W4A16.replace("cache:", "launch:overlap/cache:"),
+        INT8.replace("sparsity:none", "sparsity:semi-sparse"),
+    ]
+    failed = run(W4A16.replace("m:1", "m:2"), error_occurred=True)
+    names = [task.name for task in tasks_of(tmp_path, [*map(run, [W4A16, INT8, *others]), failed])]
+    assert sorted(names) == sorted(
+        [W4A16.replace("auto", peer) for peer in ("torch", "humming", "humming-symmetric", "gemlite")]
+        + [INT8.replace("int8dq", f"{peer}-int8dq") for peer in ("torch", "torch-compile")]
+    )
+    assert [task.peer.name for task in tasks_of(tmp_path, [run(W4A16)], "/gemlite/")] == ["gemlite"]
+
+
+@pytest.mark.parametrize("workers", [1, 7, 500])
+def test_shares_hold_every_task_once_and_one_peer_each(tmp_path, workers):
+    tasks = tasks_of(tmp_path, [run(W4A16.replace("m:1", f"m:{m}")) for m in range(40)])
+    shares = share_out(tasks, workers)
+    assert sorted(task.name for share in shares for task in share) == sorted(task.name for task in tasks)
+    assert all(len({task.peer for task in share}) == 1 and len(share) <= 32 for share in shares)
+    assert len(shares) <= max(workers, 8)
+
+
+def test_a_peers_row_loads_with_our_work_and_its_own_time(tmp_path):
+    ours = run(W4A16, 1000.0, bytes_per_second=8e12, roofline=0.8, layer_count=32)
+    torch, humming, symmetric, gemlite = tasks_of(tmp_path, [ours])
+    outcomes = [
+        (torch, Failure("bf16 only", unsupported=True)),
+        (humming, Timing([2e-6] * 5, 50, 0.25, "")),
+        (symmetric, Timing([5e-7] * 5, 50, 0.25, "")),
+        (gemlite, Failure("wrong result")),
+    ]
+    command.write(tmp_path / "peers.json", {}, outcomes)
+    rows = results.load(tmp_path / "peers.json").rows
+    assert torch.name not in rows
+    assert rows[gemlite.name].failure == "wrong result"
+    row = rows[humming.name]
+    counters = [row.counter(name) for name in ("bytes_per_second", "roofline", "layer_count", "error")]
+    assert [row.seconds, *counters] == pytest.approx([2e-6, 4e12, 0.4, 32, 0.25])
+    assert " ".join(output.tables(outcomes, [W4A16]).split()).endswith("1.00 - 2.00 (2.00x) 0.50 (0.50x) failed")
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--tokens=1", "not a flag"),
+        ("--filter=(", "regular expression"),
+        ("--jobs=0", "at least 1"),
+        ("--out=a.json", "overwrite"),
+    ],
+)
+def test_bad_flags_are_named(monkeypatch, flag, cause):
+    with pytest.raises(InputError, match=cause):
+        run_command(monkeypatch, "--beside=a.json", flag)
+
+
+@needs_torch
+def test_pytorch_runs_every_family_on_the_cpu(tmp_path, monkeypatch):
+    ours = write(tmp_path / "ours.json", [run(name) for name in CPU_ROWS], caches=[{"size": 1 << 14}])
+    out = tmp_path / "peers.json"
+    assert run_command(monkeypatch, f"--beside={ours}", "--peer=torch", f"--out={out}") == 0
+    assert len(results.load(out).timed_rows) == len(CPU_ROWS)
+    assert "torch_version" in json.loads(out.read_text())["context"]
+
+
+@needs_torch
+@pytest.mark.parametrize("name", CPU_ROWS)
+@pytest.mark.parametrize("right_launches", [0, 1])
+def test_one_wrong_element_fails_a_peer_before_or_after_timing(name, right_launches):
+    from dataclasses import replace
+    from itertools import count
+
+    import torch
+
+    from nibbletools.peers import pytorch, timing
+
+    torch.manual_seed(1)
+    case = pytorch.eager(results.Row(name))
+    launches = count()
+
+    def spoiled(*operands):
+        result = case.run(*operands)
+        if next(launches) >= right_launches:
+            first = result[0] if isinstance(result, tuple) else result
+            first[-1, -1] = 100 if first[-1, -1].float() < 50 else 0
+        return result
+
+    outcome = timing.measure(replace(case, run=spoiled), "cpu", 1 << 12)
+    assert isinstance(outcome, Failure)
+    assert ("after timing" in outcome.reason) == (right_launches > 0)
