@@ -100,9 +100,9 @@ struct PairGroups {
       asm("prmt.b32 %0,%0,%1,%2;" : "+r"(word) : "r"(parameters.fixed_offsets), "r"(parameters.offset_selector));
       return as_pair<T>(word);
     };
-    negated_zero = {offsets(first).x, offsets(second).x};
-    scale = {as_pair<T>(first).x, as_pair<T>(second).x};
-    shift = {offsets(first).y, offsets(second).y};
+    negated_zero = Pair<T>(offsets(first).x, offsets(second).x);
+    scale = Pair<T>(as_pair<T>(first).x, as_pair<T>(second).x);
+    shift = Pair<T>(offsets(first).y, offsets(second).y);
   }
 };
 
