@@ -4,6 +4,7 @@ nibblebench_library(benchmarks
     row_tuner.cpp table.cpp w4a16.cpp
     linear.cpp lines.cpp rmsnorm_quant.cpp unpack.cpp
     models.cpp saved_outputs.cpp selection.cpp user_tensors.cpp
+    sweep.cpp sweep_cases.cpp sweep_report.cpp
   PUBLIC nibblebench::gbench nibblebench::tuning nibblebench::dense nibblebench::w4a16
     nibblebench::io nibblebench::linear nibblebench::rmsnorm_quant nibblebench::unpack
   PRIVATE CLI11::CLI11 hwy::hwy $<TARGET_NAME_IF_EXISTS:CUDA::cublas>)

@@ -66,6 +66,7 @@ void read_device(const std::string& text, DeviceChoice& device) {
   if ((kind != "auto" && kind != "cpu" && kind != "cuda") || parts.size() > (kind == "cuda" ? 2 : 1))
     throw BadValue(advice);
   device.text = text;
+  device.named = true;
   device.kind = kind == "auto" ? std::nullopt : std::optional(kind == "cpu" ? DeviceKind::cpu : DeviceKind::cuda);
   device.ordinal = parts.size() == 2 ? static_cast<int>(parse_integer(parts[1], 0, kLargestSize, advice)) : 0;
 }
@@ -157,6 +158,10 @@ void add_selection_flags(CLI::App& app, Selection& selection, SelectedFiles& fil
              [&](const std::string& text) { files.models.push_back(text); });
   add_option(app, "--tp", "N", "The shapes that one of N tensor-parallel ranks sees", [&](const std::string& text) {
     selection.ranks = parse_integer(text, 1, kLargestSize, "give one number of ranks, as in 4");
+  });
+  add_option(app, "--config", "FILE.yml", "A sweep of recipes, in torchao's format", [&](const std::string& text) {
+    if (files.config) throw BadValue("one run takes one file");
+    files.config = text;
   });
   add_option(app, "--input", "FILE.safetensors", "Your own x, w, weight, residual or packed",
              [&](const std::string& text) {
@@ -259,7 +264,9 @@ Options parse_options(std::span<const std::string> arguments) {
   add_method_flags(app, options.method);
   add_tuning_flags(app, options.tuning);
   add_option(app, "--save-outputs", "DIR", "Write each row's inputs and checked outputs as safetensors",
-             [&](const std::string& text) { options.output_folder = text; });
+             [&](const std::string& text) { options.saved_outputs = text; });
+  add_option(app, "--output-dir", "DIR", "Where a sweep of recipes writes results.csv",
+             [&](const std::string& text) { options.output_dir = text; });
   add_option(app, "--shard", "I/N", "The I-th (from 0) of N parts of the selected rows",
              [&](const std::string& text) { options.shard = parse_shard(text); });
 

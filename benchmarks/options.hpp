@@ -17,6 +17,7 @@ namespace nibblebench::benchmarks {
 struct DeviceChoice {
   std::string text = "auto";       ///< As typed.
   std::optional<DeviceKind> kind;  ///< Nothing for auto.
+  bool named = false;              ///< Whether the flag was given.
   int ordinal = 0;
   bool portable = false;
   int threads = 0;  ///< 0 takes those available.
@@ -42,7 +43,8 @@ struct Options {
   Method method;
   Shard shard;
   TuningOptions tuning;
-  std::optional<std::filesystem::path> output_folder;
+  std::optional<std::filesystem::path> saved_outputs;
+  std::optional<std::filesystem::path> output_dir;  ///< Of a sweep.
   gbench::Flags library;
   std::vector<std::string> warnings;  ///< About the files that were read.
 };

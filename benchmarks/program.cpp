@@ -5,8 +5,10 @@
 #include <hwy/per_target.h>
 #include <hwy/targets.h>
 
+#include <algorithm>
 #include <iostream>
 #include <memory>
+#include <optional>
 
 #if NIBBLEBENCH_HAS_CUDA
 #include <cublas_v2.h>
@@ -15,6 +17,7 @@
 #include "nibblebench/benchmarks/plan.hpp"
 #include "nibblebench/benchmarks/row_tuner.hpp"
 #include "nibblebench/benchmarks/saved_outputs.hpp"
+#include "nibblebench/benchmarks/sweep.hpp"
 #include "nibblebench/core/version.hpp"
 #include "nibblebench/dense/family.hpp"
 #include "nibblebench/gbench/runner.hpp"
@@ -28,6 +31,10 @@ constexpr int kBadInput = 2;
 constexpr int kKilledBySignal = 128;
 
 void say(std::string_view message) { std::cerr << "nibblebench: " << message << '\n'; }
+
+void say_each(std::string_view kind, const std::vector<std::string>& messages) {
+  for (const std::string& message : messages) say(fmt::format("{}: {}", kind, message));
+}
 
 std::unique_ptr<Device> open_device(const DeviceChoice& choice) {
   std::string why_no_gpu;
@@ -47,10 +54,21 @@ std::unique_ptr<Device> open_device(const DeviceChoice& choice) {
   return cpu;
 }
 
-void warn_of_idle_flags(const Options& options, const DeviceInfo& info) {
+/// The CPU, if a sweep file has entries for it beside those for a GPU.
+std::unique_ptr<Device> open_host(const Options& options, const DeviceInfo& first) {
+  const std::optional<io::SweepFile>& file = options.selection.sweep_file;
+  if (!file || options.device.named || first.kind == DeviceKind::cpu) return nullptr;
+  if (std::ranges::all_of(file->entries, [](const auto& entry) { return entry.device == "cuda"; })) return nullptr;
+  return open_device({.kind = DeviceKind::cpu, .threads = options.device.threads});
+}
+
+void warn_of_idle_flags(const Options& options, const DeviceInfo& info, bool has_host) {
+  if (options.output_dir && !options.selection.wants_recipes()) {
+    say("warning: --output-dir has no effect without --recipe, --sparsity or --config");
+  }
   if (options.tuning.budget_seconds && !options.tuning.tune) say("warning: --tune-budget has no effect without --tune");
   if (info.kind == DeviceKind::cuda) {
-    if (options.device.threads > 0) say("warning: --threads has no effect on a GPU");
+    if (options.device.threads > 0 && !has_host) say("warning: --threads has no effect on a GPU");
     return;
   }
   if (options.device.portable) say("warning: --portable has no effect on a CPU");
@@ -99,7 +117,7 @@ std::map<std::string, std::string> build_context([[maybe_unused]] const DeviceIn
 }
 
 int exit_status(const gbench::Outcome& outcome) {
-  for (const std::string& error : outcome.errors) say("error: " + error);
+  say_each("error", outcome.errors);
   if (outcome.signal != 0) {
     say(fmt::format("interrupted after {} rows", outcome.results.size()));
     return kKilledBySignal + outcome.signal;
@@ -107,32 +125,58 @@ int exit_status(const gbench::Outcome& outcome) {
   return outcome.errors.empty() ? 0 : kRowFailed;
 }
 
+/// Warms the devices, and measures their ceilings.
+gbench::Setup measure_setup(Device& device, Device* host, const gbench::Observer& observer) {
+  gbench::Setup setup{.context = build_context(device.info()), .observer = observer, .host = host};
+  if (host != nullptr) {
+    warm_up(*host);
+    setup.host_ceilings = measure_ceilings(*host, gemm_probes(host->info()));
+  }
+  warm_up(device);
+  setup.ceilings = measure_ceilings(device, gemm_probes(device.info()));
+  return setup;
+}
+
 int run(const std::string& program, const Options& options, const std::vector<Family>& families) {
-  const std::unique_ptr<Device> device = open_device(options.device);
+  const Selection& selection = options.selection;
+  say_each("warning", options.warnings);
+  const std::unique_ptr<Device> device =
+      open_device(selection.sweep_file ? device_of(*selection.sweep_file, options.device) : options.device);
   const DeviceInfo& info = device->info();
+  const std::unique_ptr<Device> host = open_host(options, info);
   gbench::Runner runner(program, options.library, *device, options.method);
-  Plan plan = make_plan(families, options, info);
-  warn_of_idle_flags(options, info);
-  for (const std::string& warning : options.warnings) say("warning: " + warning);
-  for (const std::string& line : plan.unsupported) say("unsupported: " + line);
+  Plan plan;
+  std::optional<Sweep> sweep;
+  if (selection.wants_recipes()) {
+    say_each("warning", sweep.emplace(options, info, host.get(), plan).warnings());
+    say_each("skipped", sweep->skip_too_large());
+  } else {
+    plan = make_plan(families, options, info);
+  }
+  warn_of_idle_flags(options, info, host != nullptr);
+  say_each("unsupported", plan.unsupported);
   if (options.library.list_only) {
-    for (const Row& row : plan.rows) std::cout << name_of(row, info, options.method) << gbench::kNameSuffix << '\n';
+    for (const Row& row : plan.rows) {
+      if (!row.refusal) std::cout << name_of(row, info, options.method) << gbench::kNameSuffix << '\n';
+    }
     return 0;
   }
-  gbench::Observer observer;
-  if (options.output_folder) observer = output_saver(*options.output_folder);
+  const gbench::Observer observer = options.saved_outputs ? output_saver(*options.saved_outputs) : nullptr;
+  if (sweep) sweep->prepare_output();
   runner.check_results_file();
   RowTuner tuner(options.tuning, info, plan.rows, [](const std::string& message) { say("warning: " + message); });
   std::ostream& report = options.library.format == "console" ? std::cout : std::cerr;  // JSON and CSV own stdout
 
-  warm_up(*device);
+  const gbench::Setup setup = measure_setup(*device, host.get(), observer);
+  if (sweep) say_each("skipped", sweep->skip_too_slow(setup));
   tuner.search(*device, report);
-  const gbench::Setup setup{
-      .ceilings = measure_ceilings(*device, gemm_probes(info)), .context = build_context(info), .observer = observer};
-  const gbench::Outcome outcome = runner.run(plan.rows, setup);
+  gbench::Outcome outcome = runner.run(plan.rows, setup);
 
+  if (sweep) report << sweep->conclude(outcome);
+  // A sweep's table has all but the totals over a model's layers.
   for (const Family& family : families) {
-    if (family.summary) report << family.summary(options.selection, info, outcome.results);
+    if (family.summary && (!sweep || !selection.models.empty()))
+      report << family.summary(selection, info, outcome.results);
   }
   report << "\nResults: " << runner.results_file().string() << '\n' << std::flush;
   return exit_status(outcome);

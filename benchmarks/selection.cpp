@@ -97,6 +97,12 @@ std::vector<DType> Selection::dtypes_of(const Layer& layer) const {
 }
 
 io::Notes read_files(Selection& selection, const SelectedFiles& files) {
+  if (files.config) {
+    if (!files.models.empty() || files.input || selection.ranks) {
+      throw InputError("--model, --tp and --input cannot stand beside --config; give the recipes with --recipe");
+    }
+    return selection.sweep_file.emplace(io::read_sweep_file(*files.config)).warnings;
+  }
   io::Notes warnings;
   const std::int64_t ranks = selection.ranks.value_or(1);
   selection.models = load_models(files.models, ranks, warnings);

@@ -9,6 +9,7 @@
 #include "nibblebench/benchmarks/models.hpp"
 #include "nibblebench/benchmarks/user_tensors.hpp"
 #include "nibblebench/core/dtype.hpp"
+#include "nibblebench/io/sweep_file.hpp"
 #include "nibblebench/linear/recipe.hpp"
 
 namespace nibblebench::benchmarks {
@@ -33,6 +34,7 @@ struct Selection {
   std::vector<linear::Sparsity> sparsities;
   std::vector<linear::Layer> layer_kinds;
   std::optional<double> block_density;
+  std::optional<io::SweepFile> sweep_file;
   bool quick = false;  ///< Nothing was asked for, so a few rows of each default grid run.
 
   /// Whether a flag was given that only the families with linear layers understand.
@@ -40,7 +42,7 @@ struct Selection {
 
   /// Whether a flag was given that only `linear` understands.
   [[nodiscard]] bool wants_recipes() const {
-    return !recipes.empty() || !sparsities.empty() || !layer_kinds.empty() || block_density;
+    return !recipes.empty() || !sparsities.empty() || !layer_kinds.empty() || block_density || sweep_file;
   }
 
   [[nodiscard]] bool empty() const {
@@ -61,13 +63,14 @@ struct Selection {
   [[nodiscard]] std::vector<DType> dtypes_of(const Layer& layer) const;
 };
 
-/// The values of --model and --input, which can be read only once all flags are known.
+/// The values of --model, --input and --config, which can be read only once all flags are known.
 struct SelectedFiles {
   std::vector<std::string> models;
   std::optional<std::filesystem::path> input;
+  std::optional<std::filesystem::path> config;
 };
 
-/// Completes a selection with its models and the user's tensors, and returns the warnings. Throws InputError.
+/// Completes a selection with what those files hold, and returns the warnings. Throws InputError.
 io::Notes read_files(Selection& selection, const SelectedFiles& files);
 
 /// An axis of a grid: the values that a flag chose, or else the family's.

@@ -40,6 +40,12 @@ std::string with_plain_line_ends(const std::filesystem::path& path, std::string 
   return text;
 }
 
+/// The cause of a syntax error, where it is one that cannot be seen.
+std::string_view invisible_cause(std::string_view text) {
+  if (text.find("\n\t") != std::string_view::npos) return "; indent with spaces, not tabs";
+  return text.find(":\xc2\xa0") != std::string_view::npos ? "; a colon is followed by a no-break space" : "";
+}
+
 class TreeBuilder final : public YAML::EventHandler {
  public:
   TreeBuilder(const std::filesystem::path& path, std::deque<YamlNode>& nodes) : path_(&path), nodes_(&nodes) {}
@@ -152,7 +158,8 @@ YamlFile::YamlFile(const std::filesystem::path& path) {
       if (documents == kMostDocuments) reject(path, nodes_.back().line, "this is not valid YAML");
     }
   } catch (const YAML::Exception& error) {
-    reject(path, error.mark.line + 1, "this is not valid YAML: " + in_quotes(error.msg));
+    reject(path, error.mark.line + 1,
+           fmt::format("this is not valid YAML: {}{}", in_quotes(error.msg), invisible_cause(text.view())));
   }
   if (nodes_.empty()) nodes_.emplace_back();
 }

@@ -146,6 +146,7 @@ TEST_CASE("A bad value is refused with its line and the nearest choice", "[io][s
   CHECK_REJECTED(read("model_params: []"), "at least one item");
   CHECK_REJECTED(read(""), "the file is empty");
   CHECK_REJECTED(read(with("marlin]", "marlin")), "not valid YAML");
+  CHECK_REJECTED(read(with("  - name: first", "\t- name: first")), "not tabs");
   CHECK_REJECTED(read(","), "not valid YAML");
   CHECK_REJECTED(read(kClean + "---\n" + kClean), "sweep.yml:12: a second YAML document");
 }

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nibblebench/benchmarks/plan.hpp"
+#include "nibblebench/benchmarks/sweep_cases.hpp"
+#include "nibblebench/gbench/runner.hpp"
+
+namespace nibblebench::benchmarks {
+
+/// A run of recipes over layers, from its cases to results.csv. The options must outlive it.
+class Sweep {
+ public:
+  /// Fills the plan, which must outlive it too, with one row for each distinct case. Throws InputError.
+  Sweep(const Options& options, const DeviceInfo& device, Device* host, Plan& plan);
+
+  [[nodiscard]] const io::Notes& warnings() const { return warnings_; }
+
+  /// Throws InputError unless results.csv can be written.
+  void prepare_output() const;
+
+  /// These give a refusal to each row that is out of reach, and return a line for each.
+  std::vector<std::string> skip_too_large();
+  std::vector<std::string> skip_too_slow(const gbench::Setup& setup);
+
+  /// Writes results.csv and returns the table. A failure to write joins the outcome's errors.
+  std::string conclude(gbench::Outcome& outcome) const;
+
+ private:
+  /// A row of the plan, with the first case that has it.
+  struct Planned {
+    Row* row = nullptr;
+    const SweepCase* first = nullptr;
+    bool skipped = false;
+  };
+
+  [[nodiscard]] std::string name_of(const Row& row) const;
+  [[nodiscard]] std::vector<Row> distinct_rows() const;
+  [[nodiscard]] std::filesystem::path csv_file() const;
+
+  const Options* options_;
+  const DeviceInfo* device_;
+  io::Notes warnings_;
+  std::vector<SweepCase> cases_;
+  std::map<std::string, Planned> planned_;  ///< By name.
+  std::optional<std::filesystem::path> output_dir_;
+};
+
+}  // namespace nibblebench::benchmarks
