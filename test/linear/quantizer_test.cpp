@@ -251,11 +251,13 @@ DEVICE_TEST_CASE("block sparsity keeps the tiles with the largest norms", "[line
 }
 
 TEST_CASE("a GPU quantizes to the CPU's bits", "[linear][cuda]") {
+  Device& device = gpu();
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     const Tensor w = cpu().random(dtype, 70, 384, 3, {.mean = 0.01F, .deviation = 0.05F});
     for (const Recipe& recipe : typical_recipes()) {
       INFO(recipe.name << " " << name_of(dtype));
-      CHECK((dense_of(gpu(), compress(gpu(), gpu().upload(w), recipe)) == dense_of(cpu(), compress(cpu(), w, recipe))));
+      CHECK((dense_of(device, compress(device, device.upload(w), recipe)) ==
+             dense_of(cpu(), compress(cpu(), w, recipe))));
     }
   }
 }
