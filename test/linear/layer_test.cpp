@@ -30,9 +30,8 @@ std::vector<Recipe> many_recipes() {
 }
 
 void check_problem(Device& device, const Problem& problem, bool all_configs = false) {
-  if (const Refusal reason = refusal(device.info(), problem)) {
-    CHECK(device.info().kind == DeviceKind::cuda);
-    CHECK_REJECTED(workload_of(device, problem, make_inputs(device, problem)), *reason);
+  if (is_refused(device, problem)) {
+    CHECK_REJECTED(workload_of(device, problem, make_inputs(device, problem)), *refusal(device.info(), problem));
     return;
   }
   const Inputs inputs = make_inputs(device, problem);

@@ -96,7 +96,7 @@ void check_against_torchao(Device& device, const io::SafetensorsFile& file, cons
   if (problem.activations().quantized()) {
     golden.check_matches(device, quantize(device, inputs.x, problem.activations()), "x_");
   }
-  if (!refusal(device.info(), problem)) golden.check_outputs(checked_outputs(device, problem, inputs), problem);
+  if (!is_refused(device, problem)) golden.check_outputs(checked_outputs(device, problem, inputs), problem);
 }
 
 }  // namespace

@@ -24,18 +24,21 @@ inline Workload workload_of(Device& device, const linear::Problem& problem, cons
   return make_workload(device, linear::variants(problem.recipe).at(index), problem, inputs, config);
 }
 
-/// Calls visit(problem) with each typical recipe that the device runs in this shape. Only a GPU may refuse one.
+/// Whether the device refuses the problem, which only a GPU may do, and only in f32.
+inline bool is_refused(Device& device, const linear::Problem& problem) {
+  const Refusal reason = refusal(device.info(), problem);
+  INFO(reason.value_or(""));
+  CHECK((!reason || (device.info().kind == DeviceKind::cuda && problem.dtype == DType::f32)));
+  return reason.has_value();
+}
+
+/// Calls visit(problem) with each typical recipe that the device runs in this shape.
 inline void for_each_recipe(Device& device, linear::Problem problem,
                             const std::function<void(const linear::Problem&)>& visit) {
   for (const linear::Recipe& recipe : linear::typical_recipes()) {
     problem.recipe = recipe;
     INFO(describe(problem));
-    if (const Refusal reason = refusal(device.info(), problem)) {
-      CHECK(device.info().kind == DeviceKind::cuda);
-      WARN("refused: " << *reason);
-    } else {
-      visit(problem);
-    }
+    if (!is_refused(device, problem)) visit(problem);
   }
 }
 
