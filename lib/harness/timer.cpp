@@ -12,6 +12,7 @@ constexpr std::int64_t kBatchesForNoise = 5;
 constexpr std::int64_t kMostBatchLaunches = 4096;
 constexpr std::int64_t kMostBurstBatches = 64;
 constexpr double kShortestLaunch = 1e-9;
+constexpr double kInterruptedBatch = 2;  // times the median
 
 // One launch of this length keeps a GPU busy while the host enqueues a burst.
 constexpr double kLongLaunch = 0.5e-3;
@@ -82,7 +83,18 @@ std::vector<Batch> Timer::run(std::int64_t launches) {
   for (std::int64_t first = 0; first < std::ssize(batches); first += longest_burst) {
     run_burst(std::span(batches).subspan(first, std::min(longest_burst, std::ssize(batches) - first)));
   }
+  if (!on_gpu(*rotation_)) retake_interrupted(batches);
   return batches;
+}
+
+// A thread that loses its processor for a time slice makes one batch many times too long, and the row's mean with it.
+// The second reading stands whatever it is, so a kernel that really stalls still shows.
+void Timer::retake_interrupted(std::span<Batch> batches) {
+  if (std::ssize(batches) < kBatchesForNoise) return;
+  const double limit = kInterruptedBatch * median_seconds(batches);
+  for (Batch& batch : batches) {
+    if (batch.seconds > limit * static_cast<double>(batch.launches)) run_burst({&batch, 1});
+  }
 }
 
 Step Timer::direct_launches(std::int64_t first_copy, std::int64_t count) const {

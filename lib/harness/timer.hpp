@@ -52,6 +52,7 @@ class Timer {
   void calibrate();
   void hold_load();
   void run_burst(std::span<Batch> batches);
+  void retake_interrupted(std::span<Batch> batches);
   void rest_after(double busy_seconds);
 
   Rotation* rotation_;

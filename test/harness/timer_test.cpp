@@ -169,4 +169,18 @@ TEST_CASE("measure gives the median, whatever one batch does", "[harness]") {
   CHECK(gpu.clock > 1);
 }
 
+TEST_CASE("on a CPU an interrupted batch is timed again, but a lasting slowdown stands", "[harness]") {
+  const int slow_launches = GENERATE(1, 1000);
+  FakeGpu device;
+  device.properties.kind = DeviceKind::cpu;
+  int until_stall = 1000;
+  Rotation rotation(
+      device, device.copying([&] { return --until_stall < 0 && -until_stall <= slow_launches ? 50e-3 : 2e-3; }), 2);
+  Timer timer(rotation, {});
+  until_stall = 8;
+  const std::vector<Batch> batches = timer.run(10);
+  REQUIRE(batches.size() == 10);
+  CHECK(std::ranges::max(batches, {}, &Batch::seconds).seconds == Approx(slow_launches == 1 ? 2e-3 : 50e-3));
+}
+
 }  // namespace nibblebench::test
