@@ -50,6 +50,12 @@ Cublas::Cublas() : workspace_(allocate_workspace()), handle_(create_handle(), cu
 
 void Cublas::multiply(ConstView x, ConstView weights, WeightLayout layout, View y, Stream stream) const {
   if (y.empty()) return;
+  if (y.rows > 1 && !(std::in_range<int>(x.stride) && std::in_range<int>(y.stride))) {
+    // cuBLAS's strides have 32 bits. Rows so far apart can only be few.
+    for (std::int64_t row = 0; row < y.rows; ++row)
+      multiply(x.slice_rows(row, 1), weights, layout, y.slice_rows(row, 1), stream);
+    return;
+  }
   check_cublas(cublasSetStream(handle_.get(), native(stream)), "setting cuBLAS's stream");
   // Setting the stream drops the workspace.
   check_cublas(cublasSetWorkspace(handle_.get(), workspace_.get(), kCublasWorkspaceBytes),
