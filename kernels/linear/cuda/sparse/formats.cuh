@@ -8,9 +8,6 @@
 
 namespace nibblebench::linear::cuda::sparse {
 
-/// e4m3 weights and e5m2 activations. The other operand types are __half, __nv_bfloat16 and std::int8_t.
-struct Fp8 {};
-
 // a[4] is the word of places.
 // clang-format off
 #define NB_SPARSE_WGMMA(n, shape, kind, operands, places, rest)                                                         \
@@ -20,7 +17,6 @@ struct Fp8 {};
   template <class T, class Sum>                                                                                         \
   __device__ inline void multiply_sparse_async(Sum (&sums)[(n) / 8][4], const std::uint32_t (&a)[5], std::uint64_t b) { \
     if constexpr (std::is_same_v<T, std::int8_t>) NB_SPARSE_WGMMA(n, "k64.s32.s8.s8", "+r", operands, places, ";");     \
-    else if constexpr (std::is_same_v<T, Fp8>) NB_SPARSE_WGMMA(n, "k64.f32.e4m3.e5m2", "+f", operands, places, ",1,1;"); \
     else if constexpr (kIsHalf<T>) NB_SPARSE_WGMMA(n, "k32.f32.f16.f16", "+f", operands, places, ",1,1,0;");            \
     else NB_SPARSE_WGMMA(n, "k32.f32.bf16.bf16", "+f", operands, places, ",1,1,0;");                                    \
   }
@@ -47,8 +43,8 @@ struct SparseMultiply {
   }
 
   __device__ static void run(Sum (&sums)[4], const Operand& operand, const std::uint32_t (&x)[4]) {
-    static_assert(!std::is_same_v<T, Fp8>, "Ampere has no fp8");
-    const auto& a = operand.registers;
+    const auto& r = operand.registers;
+    const std::uint32_t a[] = {r[0], r[1], r[2], r[3], ordered_places(r[4])};
     if constexpr (std::is_same_v<T, std::int8_t>) {
       NB_SPARSE_MMA("m16n8k64", "s32.s8.s8.s32", "+r");
     } else if constexpr (kIsHalf<T>) {
@@ -115,9 +111,9 @@ struct Format {
   };
 };
 
-/// Calls visit(Format) for a call of any kind that Ampere has too.
+/// Calls visit(Format) for a call's format.
 template <class Visit>
-void with_portable_format(const Call& call, const Visit& visit) {
+void with_format(const Call& call, const Visit& visit) {
   const bool half = call.operands.y.dtype == DType::f16;
   if (call.kind == Kind::half)
     return half ? visit(Format<Kind::half, __half>()) : visit(Format<Kind::half, __nv_bfloat16>());

@@ -7,8 +7,7 @@ namespace nibblebench {
 template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const linear::cuda::sparse::PackLane&);
 
 void linear::cuda::sparse::launch_mma(const Call& call, Stream stream) {
-  with_portable_format(
-      call, [&]<class F>(F) { pipeline::launch_mma<F>(call.operands, call.parameters, call.tiling, stream); });
+  with_format(call, [&]<class F>(F) { pipeline::launch_mma<F>(call.operands, call.parameters, call.tiling, stream); });
 }
 
 }  // namespace nibblebench

@@ -16,11 +16,10 @@ enum class Kind : std::uint8_t {
   half,
   int4,
   int8,
-  fp8,
-  fp8_as_bf16,  ///< For tensor cores without fp8.
+  fp8_as_bf16,  ///< The fp8 tensor cores' sums lose too many bits over a long K.
 };
 
-NIBBLEBENCH_HOST_DEVICE constexpr bool multiplies_bytes(Kind kind) { return kind == Kind::int8 || kind == Kind::fp8; }
+NIBBLEBENCH_HOST_DEVICE constexpr bool multiplies_bytes(Kind kind) { return kind == Kind::int8; }
 
 NIBBLEBENCH_HOST_DEVICE constexpr int value_bits(Kind kind) {
   if (kind == Kind::half) return 16;
@@ -48,6 +47,17 @@ NIBBLEBENCH_HOST_DEVICE constexpr int scale_offset(Kind kind, int channel) {
 constexpr pipeline::Blocks blocks_of(Kind kind, std::int64_t k, std::int64_t n) {
   return {static_cast<int>(ceil_div(n, pipeline::kBlockChannels)), static_cast<int>(ceil_div(k, step_inputs(kind))),
           scale_offset(kind, kind == Kind::int4 ? pipeline::kBlockChannels : 0)};
+}
+
+/// Leaves rising pairs of places as they are, and makes any other bits such a pair. A tile's blocks past the last
+/// channel hold whatever was in shared memory, and mma.sp traps on places that do not rise.
+NIBBLEBENCH_HOST_DEVICE constexpr std::uint32_t ordered_places(std::uint32_t word) {
+  constexpr std::uint32_t kLowBits = 0x11111111;
+  const std::uint32_t first_is_one = word & kLowBits;
+  const std::uint32_t first_is_two = word >> 1 & ~word & kLowBits;
+  const std::uint32_t second_high = (word >> 3 | word >> 1 | word) & kLowBits;
+  const std::uint32_t second_low = (word >> 2 | first_is_two | ~second_high) & kLowBits;
+  return first_is_one | first_is_two << 1 | second_low << 2 | second_high << 3;
 }
 
 /// Where in a lane's values, in order, is element `element` of register `reg` of a quarter.

@@ -15,22 +15,22 @@
 namespace nibblebench::linear::cuda::sparse {
 namespace {
 
-Kind kind_of(const DeviceInfo& info, const Problem& problem) {
+Kind kind_of(const Problem& problem) {
   const Format& weights = problem.recipe.weights;
   if (!weights.quantized()) return Kind::half;
   if (weights.code == Code::integer) return weights.bits == 4 ? Kind::int4 : Kind::int8;
-  return info.use_hopper() ? Kind::fp8 : Kind::fp8_as_bf16;
+  return Kind::fp8_as_bf16;
 }
 
 pipeline::Task task_of(const DeviceInfo& info, const Problem& problem) {
-  const Kind kind = kind_of(info, problem);
+  const Kind kind = kind_of(problem);
   const double instructions = kind == Kind::int4 || kind == Kind::fp8_as_bf16 ? 16 : 4;
   return {info, problem.m, blocks_of(kind, problem.k, problem.n), {instructions}};
 }
 
 Prepared prepare_two_of_four(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
   const DeviceInfo& info = device.info();
-  const Kind kind = kind_of(info, problem);
+  const Kind kind = kind_of(problem);
   const pipeline::Blocks blocks = blocks_of(kind, problem.k, problem.n);
   const pipeline::Tiling tiling = pipeline::choose_tiling(task_of(info, problem), config);
   const Stages stages(info, problem, multiplies_bytes(kind) ? Encoding::bytes : Encoding::numbers);
@@ -61,7 +61,6 @@ Prepared prepare_two_of_four(Device& device, const Problem& problem, const Quant
   return {.weights = packed,
           .workspace_bytes = stages.workspace_bytes() + (hands_over ? pipeline::workspace_bytes(info, problem.m) : 0),
           .rounding = kind == Kind::int4 ? Rounding::once : Rounding::none,
-          .fp8_sums = kind == Kind::fp8,
           .config = text_of(tiling),
           .launch = launch};
 }
