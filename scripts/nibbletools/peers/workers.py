@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import os
+import signal
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import ExitStack
@@ -30,7 +31,8 @@ def run_tasks(tasks: list[Task], host: Host, jobs: int) -> Iterator[tuple[Task, 
     for first in range(0, len(shares), jobs):
         with ExitStack() as stack:
             wave = [
-                (stack.enter_context(ProcessPoolExecutor(1, context)), share) for share in shares[first : first + jobs]
+                (stack.enter_context(ProcessPoolExecutor(1, context, _start_worker)), share)
+                for share in shares[first : first + jobs]
             ]
             preparations = [worker.submit(_prepare, share, host) for worker, share in wave]
             errors = [preparation.exception() for preparation in preparations]
@@ -54,8 +56,13 @@ def _failure(error: BaseException) -> Failure:
     return Failure(f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
 
 
-def _prepare(tasks: list[Task], host: Host) -> None:
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, even inside a compiler
+    os.dup2(2, 1)  # what peers print stays out of the table
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # a pool would still be starting during the timing
+
+
+def _prepare(tasks: list[Task], host: Host) -> None:
     import torch
 
     from nibbletools.peers.timing import run_once
