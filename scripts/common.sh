@@ -96,16 +96,21 @@ set_library_path() {
   die "$library is missing: install that CUDA toolkit or pip's nvidia-cublas, or add its folder to LD_LIBRARY_PATH"
 }
 
-# run_program NAME ARGUMENT...: from the bundle, or else freshly built.
-run_program() {
-  local name=$1
-  shift
+# Sets `program` to the one of this name: from the bundle, or else freshly built.
+locate_program() {
   if is_bundle "$root"; then
-    set_library_path "$root/bin/$name"
-    exec "$root/bin/$name" "$@"
+    program=$root/bin/$1
+    set_library_path "$program"
+  else
+    program=$build/bin/$1
+    build_targets "$1"
   fi
-  build_targets "$name"
-  exec "$build/bin/$name" "$@"
+}
+
+# run_program NAME ARGUMENT...
+run_program() {
+  locate_program "$1"
+  exec "$program" "${@:2}"
 }
 
 # Where the Python tools keep what they install.

@@ -122,7 +122,7 @@ TEST_CASE("a million tokens meet no limit of a grid", "[linear][cuda]") {
   }
 }
 
-DEVICE_TEST_CASE("recipes index past 2^31 elements", "[linear][large]") {
+FAR_ROWS_TEST_CASE("recipes index past 2^31 elements", "[linear]") {
   constexpr std::int64_t kStride = std::int64_t{1} << 31;
   // Only the two rows are ever touched, so on a CPU the gap costs no memory.
   const Tensor memory = device.allocate(DType::f16, 1, kStride + 512);

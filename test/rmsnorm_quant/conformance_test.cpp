@@ -140,7 +140,7 @@ DEVICE_TEST_CASE("RMSNorm takes no tokens, and more than a million", "[rmsnorm_q
   }
 }
 
-DEVICE_TEST_CASE("RMSNorm reaches rows that are 2^31 elements apart", "[rmsnorm_quant][large]") {
+FAR_ROWS_TEST_CASE("RMSNorm reaches rows that are 2^31 elements apart", "[rmsnorm_quant]") {
   for (const std::int64_t hidden : {64, 63}) {
     const Problem problem{2, hidden, bf16, true};
     const Inputs inputs = lively_inputs(device, problem);

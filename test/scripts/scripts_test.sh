@@ -66,4 +66,42 @@ bundle_finds_cublas() {
   if command -v python3; then PYTHONPATH=$scratch/site bundle/scripts/bench; fi
 }
 
+# With a stand-in for compute-sanitizer, which says what $SAYS holds, and one for the tests.
+sanitize_passes_only_clean_runs() {
+  mkdir -p bundle/bin tools
+  cp -r "$scripts" bundle
+  touch bundle/.nibblebench-bundle
+  cat >tools/compute-sanitizer <<'END'
+#!/bin/bash
+printf '========= COMPUTE-SANITIZER\n%b\n' "$SAYS"
+sleep "${TAKES:-0}"
+END
+  cat >bundle/bin/nibblebench_tests <<'END'
+#!/bin/bash
+[[ $1 != --list-tests ]] || { [[ $* == *nothing* ]] || printf 'one (cuda)\ntwo (cuda)\n'; exit; }
+exit "${GPU_STATUS:-0}"
+END
+  echo '#!/bin/sh' >tools/ldd
+  chmod +x tools/* bundle/bin/*
+  local sanitize=(env "PATH=$scratch/tools:$PATH" bundle/scripts/test --sanitize)
+  local passed='All tests passed\n' zero='========= ERROR SUMMARY: 0 errors'
+  ends_as() {
+    local status=0
+    SAYS=$2 "${sanitize[@]}" --logs=logs "${@:3}" || status=$?
+    ((status == 1)) && grep -q "^$1" logs/summary.txt || fail "exit status $status, and no $1, after: $2"
+  }
+
+  SAYS=$passed$zero "${sanitize[@]}"
+  [[ $(grep -c ^clean results/sanitize/summary.txt) == 8 && -s results/sanitize/memcheck-two-cuda.log ]] || fail "not 8 runs"
+  ends_as FINDINGS "$passed========= Invalid __global__ read\n========= ERROR SUMMARY: 1 error"
+  ends_as FINDINGS "$passed========= RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)"
+  ends_as FINDINGS "$passed========= Warning: too many barriers\n$zero"
+  ends_as FAILED "test cases: 1 | 1 skipped\n$zero"
+  ends_as FAILED "$passed"
+  TAKES=9 ends_as timeout "$passed$zero" --tool=memcheck --timeout=1
+  GPU_STATUS=4 refused 'nothing was checked' "${sanitize[@]}"
+  refused 'no test of the sanitizer' "${sanitize[@]}" '[nothing]'
+  refused 'memchek is not one of' "${sanitize[@]}" --tool=memchek
+}
+
 "$1"

@@ -134,7 +134,7 @@ TEST_CASE("unpack names what is wrong with its arguments", "[unpack]") {
   CHECK_REJECTED(validate({4, 1 << 30, 1 << 30}), "at most 2^40 bytes");
 }
 
-DEVICE_TEST_CASE("unpack reaches rows that are 2^31 bytes apart", "[unpack][large]") {
+FAR_ROWS_TEST_CASE("unpack reaches rows that are 2^31 bytes apart", "[unpack]") {
   verify_variants(device, {4, 2, 64}, {.gap = 1LL << 31});
   const Tensor packed = make_inputs(device, {4, 1, 64}).packed;
   const Tensor values = test::placed(device, shape_only(DType::u8, 2, 64), {.gap = 1LL << 31});
@@ -142,7 +142,7 @@ DEVICE_TEST_CASE("unpack reaches rows that are 2^31 bytes apart", "[unpack][larg
   CHECK(check_values(device, packed, 4, values).passed());
 }
 
-TEST_CASE("unpack writes more than 2^31 bytes", "[unpack][cuda][large]") {
+TEST_CASE("unpack writes more than 2^31 bytes", "[unpack][cuda][.][large]") {
   verify_variants(test::gpu(), {2, 1, (1 << 29) + 1});
 }
 

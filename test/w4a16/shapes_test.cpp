@@ -119,7 +119,7 @@ PATH_TEST_CASE("w4a16 takes a pointer that is off by one element, or names it", 
   }
 }
 
-PATH_TEST_CASE("w4a16 indexes past 2^31 elements", "[w4a16][large]") {
+FAR_ROWS_TEST_CASE("w4a16 indexes past 2^31 elements", "[w4a16]") {
   constexpr std::int64_t kStride = std::int64_t{1} << 31;
   const Inputs inputs = make_inputs(device, Problem{2, 256, 256});
   // Only the two rows are ever touched, so on a CPU the gap costs no memory.

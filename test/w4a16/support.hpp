@@ -56,11 +56,3 @@ inline void check_exact(Device& device, const w4a16::Inputs& inputs, const std::
 }
 
 }  // namespace nibblebench::test
-
-#define NIBBLEBENCH_PATH_TEST_AS(body, name, tags)                                          \
-  static void body(nibblebench::Device& device);                                            \
-  TEST_CASE(name " (portable)", tags "[cuda]") { body(nibblebench::test::portable_gpu()); } \
-  NIBBLEBENCH_DEVICE_TEST_AS(body, name, tags)
-
-/// As DEVICE_TEST_CASE, and once more on the GPU's portable path.
-#define PATH_TEST_CASE(name, tags) NIBBLEBENCH_PATH_TEST_AS(INTERNAL_CATCH_UNIQUE_NAME(path_test), name, tags)
