@@ -24,7 +24,8 @@ struct Prepared {
   std::size_t workspace_bytes = 0;  ///< For up to the M that was prepared for.
   std::string config;               ///< The one that runs.
 
-  /// Enqueues the product, or throws InputError if the arguments do not fit. It serves one stream at a time.
+  /// Enqueues the product, or throws InputError if the arguments do not fit. Concurrent calls each need a
+  /// workspace of their own.
   std::function<void(const Arguments&, Stream)> launch;
 };
 

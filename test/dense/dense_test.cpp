@@ -146,7 +146,7 @@ DEVICE_TEST_CASE("dense names what is wrong with its arguments", "[dense]") {
   const dense::Prepared prepared = dense::prepare(device, inputs.w, 2);
   const Tensor y = device.allocate(DType::f16, 4, 8);
   CHECK_REJECTED(launch(device, prepared, inputs.x, y.slice_rows(0, 3)), "y is f16 [3, 8]");
-  if (prepared.workspace_bytes > 0) CHECK_REJECTED(launch(device, prepared, inputs.x, y), "workspace");
+  if (device.info().kind == DeviceKind::cpu) CHECK_REJECTED(launch(device, prepared, inputs.x, y), "workspace");
 }
 
 TEST_CASE("dense counts its nominal work and names its rows", "[dense]") {

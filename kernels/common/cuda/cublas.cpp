@@ -48,18 +48,23 @@ Cublas::Cublas() : workspace_(allocate_workspace()), handle_(create_handle(), cu
                "keeping cuBLAS's split sums in f32");
 }
 
-void Cublas::multiply(ConstView x, ConstView weights, WeightLayout layout, View y, Stream stream) const {
+void Cublas::multiply(ConstView x, ConstView weights, WeightLayout layout, View y, Stream stream, View scratch) const {
   if (y.empty()) return;
   if (y.rows > 1 && !(std::in_range<int>(x.stride) && std::in_range<int>(y.stride))) {
     // cuBLAS's strides have 32 bits. Rows so far apart can only be few.
     for (std::int64_t row = 0; row < y.rows; ++row)
-      multiply(x.slice_rows(row, 1), weights, layout, y.slice_rows(row, 1), stream);
+      multiply(x.slice_rows(row, 1), weights, layout, y.slice_rows(row, 1), stream, scratch);
     return;
   }
+  void* workspace = scratch.data;
+  std::size_t room = scratch.contiguous() ? scratch.bytes() : 0;
+  if (workspace == nullptr || std::align(256, kCublasWorkspaceBytes, workspace, room) == nullptr) {
+    workspace = workspace_.get();
+  }
+  const std::lock_guard lock(handle_in_use_);
   check_cublas(cublasSetStream(handle_.get(), native(stream)), "setting cuBLAS's stream");
   // Setting the stream drops the workspace.
-  check_cublas(cublasSetWorkspace(handle_.get(), workspace_.get(), kCublasWorkspaceBytes),
-               "setting cuBLAS's workspace");
+  check_cublas(cublasSetWorkspace(handle_.get(), workspace, kCublasWorkspaceBytes), "setting cuBLAS's workspace");
   const float one = 1;
   const float zero = 0;
   // cuBLAS is column-major, so it computes yᵀ = w·xᵀ.

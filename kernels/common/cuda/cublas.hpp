@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string_view>
 
 #include "nibblebench/core/target.hpp"
@@ -26,18 +27,23 @@ void check_cublas(cublasStatus_t status, std::string_view action);
 /// For an activation type.
 cudaDataType cuda_type(DType dtype);
 
-/// A cuBLAS handle with a workspace of its own, so it serves one stream at a time.
+/// Room for that many from any address on.
+constexpr std::int64_t kCublasScratchBytes = kCublasWorkspaceBytes + 256;
+
+/// A cuBLAS handle that threads may share.
 class Cublas {
  public:
   /// For the current GPU.
   Cublas();
 
   /// Enqueues y = x·wᵀ, where y has x's type or f32. Every sum is kept in f32, and TF32 is not used.
-  void multiply(ConstView x, ConstView weights, WeightLayout layout, View y, Stream stream) const;
+  /// Calls in flight at once each need a `scratch` of kCublasScratchBytes; without one, they share this object's.
+  void multiply(ConstView x, ConstView weights, WeightLayout layout, View y, Stream stream, View scratch = {}) const;
 
  private:
   std::shared_ptr<void> workspace_;
   std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_;
+  mutable std::mutex handle_in_use_;
 };
 
 }  // namespace nibblebench

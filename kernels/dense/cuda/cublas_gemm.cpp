@@ -85,9 +85,10 @@ Prepared prepare_cublas(Device& device, const Tensor& w, std::int64_t m, std::st
   const auto cublas = std::make_shared<const Cublas>();
   const WeightLayout layout = config.empty() ? faster_layout(device, *cublas, w, m) : parse_layout(config);
   return {.weights = layout == WeightLayout::nk ? w : transposed(device, w),
+          .workspace_bytes = kCublasScratchBytes,
           .config = std::string(kLayoutNames.at(static_cast<std::size_t>(layout))),
           .launch = [cublas, layout](const Arguments& arguments, Stream stream) {
-            cublas->multiply(arguments.x, arguments.weights, layout, arguments.y, stream);
+            cublas->multiply(arguments.x, arguments.weights, layout, arguments.y, stream, arguments.workspace);
           }};
 }
 

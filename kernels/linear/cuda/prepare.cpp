@@ -48,13 +48,15 @@ Prepared prepare_baseline(Device& device, const Problem& problem, const Quantize
   const dense::Prepared product = dense::prepare(device, weights.codes, problem.m, config);
   const Stages stages(device.info(), problem, Encoding::bytes);
   const bool has_norm = problem.has_norm();
+  const auto staged = static_cast<std::int64_t>(has_norm ? stages.workspace_bytes() : 0);
   return {.weights = product.weights,
-          .workspace_bytes = has_norm ? stages.workspace_bytes() : 0,
+          .workspace_bytes = staged + product.workspace_bytes,
           .config = product.config,
-          .launch = [stages, has_norm, multiply = product.launch](const Arguments& arguments, Stream stream) {
+          .launch = [=, multiply = product.launch](const Arguments& arguments, Stream stream) {
             // cuBLAS takes an x of any alignment.
             const ConstView x = has_norm ? stages.before(arguments, stream).x : arguments.x;
-            multiply({x.slice_cols(0, arguments.x.cols), arguments.weights, arguments.y}, stream);
+            const View scratch = arguments.workspace.slice_cols(staged, arguments.workspace.cols - staged);
+            multiply({x.slice_cols(0, arguments.x.cols), arguments.weights, arguments.y, scratch}, stream);
             stages.after(arguments.y, arguments.y, false, stream);
           }};
 }
