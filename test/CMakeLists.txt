@@ -1,4 +1,4 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp sanitize/*.cpp support/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp conformance/*.cpp sanitize/*.cpp support/*.cpp)
 add_executable(nibblebench_tests ${sources})
 nibblebench_compile_options(nibblebench_tests)
 # Tests spend their time in the libraries, so optimizing them would only slow the build.

@@ -142,8 +142,8 @@ FAR_ROWS_TEST_CASE("unpack reaches rows that are 2^31 bytes apart", "[unpack]") 
   CHECK(check_values(device, packed, 4, values).passed());
 }
 
-TEST_CASE("unpack writes more than 2^31 bytes", "[unpack][cuda][.][large]") {
-  verify_variants(test::gpu(), {2, 1, (1 << 29) + 1});
+DEVICE_TEST_CASE("unpack writes more than 2^31 bytes", "[unpack][.][large]") {
+  verify_variants(device, {2, 1, (1 << 29) + 1});
 }
 
 }  // namespace nibblebench::unpack
