@@ -6,6 +6,7 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <csignal>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -97,7 +98,7 @@ std::map<std::string, std::string> build_context([[maybe_unused]] const DeviceIn
       {"nibblebench_version", std::string(library_version())},
       {"highway_version", fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH)},
       {"highway_target", hwy::TargetName(hwy::DispatchedTarget())}};
-#ifdef NDEBUG
+#if defined(NDEBUG) && defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
   context["build_type"] = "release";
 #else
   context["build_type"] = "debug";
@@ -117,6 +118,7 @@ std::map<std::string, std::string> build_context([[maybe_unused]] const DeviceIn
 }
 
 int exit_status(const gbench::Outcome& outcome) {
+  say_each("warning", outcome.warnings);
   say_each("error", outcome.errors);
   if (outcome.signal != 0) {
     say(fmt::format("interrupted after {} rows", outcome.results.size()));
@@ -167,10 +169,11 @@ int run(const std::string& program, const Options& options, const std::vector<Fa
   RowTuner tuner(options.tuning, info, plan.rows, [](const std::string& message) { say("warning: " + message); });
   std::ostream& report = options.library.format == "console" ? std::cout : std::cerr;  // JSON and CSV own stdout
 
-  const gbench::Setup setup = measure_setup(*device, host.get(), observer);
+  gbench::Setup setup = measure_setup(*device, host.get(), observer);
   if (sweep) say_each("skipped", sweep->skip_too_slow(setup));
-  tuner.search(*device, report);
+  setup.loss = tuner.search(*device, report);
   gbench::Outcome outcome = runner.run(plan.rows, setup);
+  if (!tuner.save_error().empty()) outcome.errors.push_back(tuner.save_error());
 
   if (sweep) report << sweep->conclude(outcome);
   // A sweep's table has all but the totals over a model's layers.
@@ -179,12 +182,14 @@ int run(const std::string& program, const Options& options, const std::vector<Fa
       report << family.summary(selection, info, outcome.results);
   }
   report << "\nResults: " << runner.results_file().string() << '\n' << std::flush;
+  if (!std::cout.flush()) outcome.errors.emplace_back("could not write all results to standard output");
   return exit_status(outcome);
 }
 
 }  // namespace
 
 int run_program(int argc, const char* const* argv, const std::vector<Family>& families) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size is then a full disk, and not a death without a word
   try {
     const std::vector<std::string> arguments(argv, argv + argc);
     const Options options = parse_options(std::span(arguments).subspan(1));

@@ -9,6 +9,7 @@
 
 #include "nibblebench/benchmarks/table.hpp"
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/harness/experiment.hpp"
 #include "nibblebench/harness/tuner.hpp"
 
 namespace nibblebench::benchmarks {
@@ -90,11 +91,11 @@ void RowTuner::adopt_stored(Task& task) const {
   }
 }
 
-void RowTuner::search(Device& device, std::ostream& report) {
+std::optional<gbench::Loss> RowTuner::search(Device& device, std::ostream& report) {
   const auto wanted = [&](const Task& task) {
     return std::ranges::any_of(task.rows, [&](auto* row) { return !row->refusal && (options_.tune || row->tune); });
   };
-  if (!options_.tune && std::ranges::none_of(tasks_, wanted)) return;
+  if (!options_.tune && std::ranges::none_of(tasks_, wanted)) return std::nullopt;
   const auto stored = std::ranges::count_if(tasks_, &Task::tuned);
   for (Task& task : tasks_) {
     if (task.tuned || !wanted(task)) continue;
@@ -102,7 +103,9 @@ void RowTuner::search(Device& device, std::ostream& report) {
       search_one(device, task, report);
     } catch (const std::runtime_error& error) {
       warn_(fmt::format("{} was not tuned: {}", task.key.text(), error.what()));
-      device.synchronize();  // ends the run if the device is lost
+      if (still_answers(device)) continue;
+      return gbench::Loss{*std::ranges::find_if(task.rows, [](auto* row) { return !row->refusal; }),
+                          fmt::format("while tuning: {}", error.what())};
     }
   }
   const auto found = std::ranges::count_if(tasks_, &Task::tuned) - stored;
@@ -110,6 +113,7 @@ void RowTuner::search(Device& device, std::ostream& report) {
   if (tasks_.empty()) report << " No selected variant has configs.";
   if (saving_ && found + stored > 0) report << " Choices: " << options_.file->string();
   report << "\n\n" << std::flush;
+  return std::nullopt;
 }
 
 void RowTuner::search_one(Device& device, Task& task, std::ostream& report) {
@@ -131,6 +135,7 @@ void RowTuner::save() {
     store_.save();
   } catch (const InputError& error) {
     warn_(fmt::format("{}; the choices hold for this run only", error.what()));
+    if (options_.file_was_named) save_error_ = error.what();
     saving_ = false;
   }
 }

@@ -3,12 +3,13 @@
 
 #include <functional>
 #include <iosfwd>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "nibblebench/benchmarks/options.hpp"
-#include "nibblebench/gbench/row.hpp"
+#include "nibblebench/gbench/runner.hpp"
 #include "nibblebench/tuning/store.hpp"
 
 namespace nibblebench::benchmarks {
@@ -22,7 +23,11 @@ class RowTuner {
   RowTuner(const TuningOptions& options, const DeviceInfo& info, std::span<gbench::Row> rows, Warn warn);
 
   /// With --tune, searches for the configs that are missing, on a warm device. Saves each as soon as it is found.
-  void search(Device& device, std::ostream& report);
+  /// Ends early, and says where, if a config breaks the device.
+  std::optional<gbench::Loss> search(Device& device, std::ostream& report);
+
+  /// Why the file that the user named could not take the choices after all. Empty if it could.
+  [[nodiscard]] const std::string& save_error() const { return save_error_; }
 
  private:
   /// One variant on one problem, which several rows may share.
@@ -44,6 +49,7 @@ class RowTuner {
   Warn warn_;
   tuning::Store store_;
   bool saving_;
+  std::string save_error_;
   std::vector<Task> tasks_;
 };
 

@@ -1,4 +1,4 @@
 nibblebench_library(gbench
-  SOURCES fixture.cpp flags.cpp interrupt.cpp progress.cpp reporters.cpp row.cpp runner.cpp
+  SOURCES fixture.cpp flags.cpp interrupt.cpp progress.cpp reporters.cpp results_file.cpp row.cpp runner.cpp
   PUBLIC nibblebench::harness
-  PRIVATE benchmark::benchmark)
+  PRIVATE nibblebench::io benchmark::benchmark)

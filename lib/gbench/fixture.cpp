@@ -8,29 +8,21 @@
 #include <vector>
 
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/device/shared_device.hpp"
 #include "nibblebench/gbench/interrupt.hpp"
 
 namespace nibblebench::gbench {
 namespace {
 
-/// Some faults, such as an illegal address, break every later call on a GPU.
-bool still_answers(Device& device) {
-  try {
-    device.synchronize();
-    return true;
-  } catch (const DeviceError&) {
-    return false;
-  }
-}
-
 benchmark::Counter rate_of(double per_launch) {
   return {per_launch, benchmark::Counter::kIsIterationInvariantRate, benchmark::Counter::kIs1000};
 }
 
-std::string label_of(const Row& row, const Workload& workload, const Findings& findings) {
+std::string label_of(const Row& row, const Workload& workload, const Findings& findings, bool shared_device) {
   std::vector<std::string> parts{workload.label, row.note};
   if (findings.capped) parts.emplace_back("rotation capped");
   if (findings.telemetry.throttled) parts.emplace_back("throttled");
+  if (shared_device) parts.emplace_back("another process on the GPU");
   if (findings.beats_ceilings) parts.emplace_back("faster than the measured ceilings");
   std::erase(parts, "");
   return fmt::to_string(fmt::join(parts, "; "));
@@ -50,6 +42,11 @@ RowFixture::RowFixture(Bench& bench, const Row& row, double round_seconds)
 
 void RowFixture::enlist() {
   benchmark::RegisterBenchmark(name_, [this](benchmark::State& state) { Run(state); })->UseManualTime();
+}
+
+void RowFixture::blame_for_lost_device(const std::string& cause) {
+  error_ = cause;
+  bench_->lost_device_at = full_name();
 }
 
 // An exception that reached the library would leave the results file unfinished.
@@ -114,7 +111,7 @@ void RowFixture::BenchmarkCase(benchmark::State& state) {
   }
 }
 
-void RowFixture::report(benchmark::State& state, const Findings& findings) const {
+void RowFixture::report(benchmark::State& state, const Findings& findings) {
   const Workload& workload = bench_->experiment->workload();
   benchmark::UserCounters& counters = state.counters;
   counters.insert(result_.counters.begin(), result_.counters.end());
@@ -128,7 +125,11 @@ void RowFixture::report(benchmark::State& state, const Findings& findings) const
     counters["sm_clock_mhz"] = findings.telemetry.clock_mhz;
     counters["throttled"] = findings.telemetry.throttled ? 1 : 0;
   }
-  state.SetLabel(label_of(*row_, workload, findings));
+  const std::optional<int> others = other_processes(*device_);
+  if (others) counters["other_processes"] = *others;
+  state.SetLabel(label_of(*row_, workload, findings, others > 0));
+  throttled_ = throttled_ || findings.telemetry.throttled;
+  shared_device_ = shared_device_ || others > 0;
 }
 
 }  // namespace nibblebench::gbench

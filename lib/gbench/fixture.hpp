@@ -43,7 +43,14 @@ class RowFixture final : public benchmark::Fixture {
   /// Complete but for the time, which only the library's report has.
   [[nodiscard]] const Result& result() const { return result_; }
 
+  /// In any repetition.
+  [[nodiscard]] bool throttled() const { return throttled_; }
+  [[nodiscard]] bool shared_device() const { return shared_device_; }
+
   void enlist();
+
+  /// Fails the row, and stops the run.
+  void blame_for_lost_device(const std::string& cause);
 
   using Fixture::SetUp;
   void SetUp(benchmark::State& state) override;
@@ -54,7 +61,7 @@ class RowFixture final : public benchmark::Fixture {
   [[nodiscard]] bool running() const { return !error_ && !bench_->stopping(); }
   template <class Action>
   void attempt(const Action& action);
-  void report(benchmark::State& state, const Findings& findings) const;
+  void report(benchmark::State& state, const Findings& findings);
 
   Bench* bench_;
   const Row* row_;
@@ -64,6 +71,8 @@ class RowFixture final : public benchmark::Fixture {
   std::int64_t round_launches_ = 0;  // never changes once set: repetitions of different lengths corrupt the aggregates
   std::optional<std::string> error_;
   Result result_;
+  bool throttled_ = false;
+  bool shared_device_ = false;
 };
 
 }  // namespace nibblebench::gbench

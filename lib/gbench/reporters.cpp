@@ -128,7 +128,7 @@ void FileReporter::close_for_now() {
   const std::ostream::pos_type end_of_rows = file.tellp();
   if (!is_json_ || end_of_rows < 0) return;  // a pipe has no position
   writer_->Finalize();
-  file.flush().seekp(end_of_rows);
+  if (file.flush().seekp(end_of_rows)) end_of_whole_rows_ = end_of_rows;
 }
 
 }  // namespace nibblebench::gbench

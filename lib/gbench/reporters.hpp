@@ -3,6 +3,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <set>
@@ -67,6 +68,9 @@ class FileReporter final : public ScreeningReporter {
 
   [[nodiscard]] bool wrote_all() const { return wrote_all_; }
 
+  /// In a JSON file, where the last row ends that reached the disk together with the closing brackets. Otherwise 0.
+  [[nodiscard]] std::int64_t end_of_whole_rows() const { return end_of_whole_rows_; }
+
  private:
   FileReporter(const Fixtures& fixtures, const std::string& format, std::unique_ptr<BenchmarkReporter> writer);
 
@@ -75,6 +79,7 @@ class FileReporter final : public ScreeningReporter {
   std::unique_ptr<BenchmarkReporter> writer_;
   bool is_json_;
   bool wrote_all_ = false;
+  std::int64_t end_of_whole_rows_ = 0;
 };
 
 }  // namespace nibblebench::gbench

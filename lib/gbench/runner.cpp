@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <ctime>
 #include <fstream>
 #include <system_error>
@@ -15,6 +14,7 @@
 #include "nibblebench/core/errors.hpp"
 #include "nibblebench/gbench/interrupt.hpp"
 #include "nibblebench/gbench/reporters.hpp"
+#include "nibblebench/gbench/results_file.hpp"
 
 namespace nibblebench::gbench {
 namespace {
@@ -76,6 +76,17 @@ void write_context_alone(FileReporter& reporter, const fs::path& path) {
   reporter.Finalize();
 }
 
+std::vector<std::string> disturbances(const std::vector<const RowFixture*>& fixtures) {
+  std::vector<std::string> warnings;
+  const auto add = [&](std::string_view what, auto happened) {
+    const auto count = std::ranges::count_if(fixtures, happened);
+    if (count > 0) warnings.push_back(fmt::format("{} during {} of {} rows", what, count, fixtures.size()));
+  };
+  add("another process was on the GPU", &RowFixture::shared_device);
+  add("the GPU was throttled", &RowFixture::throttled);
+  return warnings;
+}
+
 }  // namespace
 
 Runner::Runner(std::string program, Flags flags, Device& device, const Method& method)
@@ -101,16 +112,11 @@ Runner::Runner(std::string program, Flags flags, Device& device, const Method& m
 }
 
 void Runner::check_results_file() const {
-  const fs::path& file = results_file();
-  const fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
   std::error_code failure;
-  std::error_code absent;
-  if (default_results_file_) fs::create_directories(folder, failure);
-  if (fs::is_directory(file, absent)) failure = std::make_error_code(std::errc::is_a_directory);
-  // "." makes a folder that is really a file fail too.
-  const fs::path target = fs::exists(file, absent) ? file : folder / ".";
-  if (!failure && access(target.c_str(), W_OK) != 0) failure.assign(errno, std::generic_category());
-  if (failure) throw InputError(fmt::format("cannot write the results to '{}': {}", file.string(), failure.message()));
+  if (default_results_file_) fs::create_directories(results_file().parent_path(), failure);
+  if (!failure) failure = why_unwritable(results_file());
+  if (!failure) return;
+  throw InputError(fmt::format("cannot write the results to '{}': {}", results_file().string(), failure.message()));
 }
 
 Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
@@ -125,6 +131,7 @@ Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
     const auto [entry, is_new] = fixtures.try_emplace(name, bench, row, round);
     if (!is_new) throw InputError(fmt::format("two rows are named {}", name));
     entry->second.enlist();
+    if (setup.loss && setup.loss->row == &row) entry->second.blame_for_lost_device(setup.loss->cause);
     in_order.push_back(&entry->second);
   }
   add_context(*device_, setup);
@@ -139,7 +146,7 @@ Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
   benchmark::ClearRegisteredBenchmarks();
   benchmark::Shutdown();
 
-  Outcome outcome{.signal = interrupting_signal()};
+  Outcome outcome{.warnings = disturbances(in_order), .signal = interrupting_signal()};
   for (const RowFixture* fixture : in_order) {
     const auto seconds = display.seconds().find(fixture->full_name());
     if (const std::optional<std::string>& error = fixture->error()) {
@@ -153,8 +160,10 @@ Outcome Runner::run(std::span<const Row> rows, const Setup& setup) {
     outcome.errors.push_back(
         fmt::format("the device stopped answering at {}, so no later row ran", bench.lost_device_at));
   }
-  if (!file.wrote_all())
+  if (!file.wrote_all()) {
     outcome.errors.push_back(fmt::format("could not write all results to '{}'", results_file().string()));
+    if (file.end_of_whole_rows() > 0) close_json_at(results_file(), file.end_of_whole_rows());
+  }
   return outcome;
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,6 +18,12 @@ namespace nibblebench::gbench {
 /// Sees a row's operands right after its checked launch. What it throws fails the row.
 using Observer = std::function<void(const std::string& row_name, const Workload&, Views)>;
 
+/// A fault that has broken the device for the rest of the process.
+struct Loss {
+  const Row* row = nullptr;
+  std::string cause;
+};
+
 /// What a run needs besides its rows.
 struct Setup {
   Ceilings ceilings;
@@ -24,6 +31,7 @@ struct Setup {
   Observer observer;
   Device* host = nullptr;  ///< That of Row::host, if any row has one.
   Ceilings host_ceilings;
+  std::optional<Loss> loss;  ///< From before the run, as in tuning. Its row is then the only one, and has failed.
 
   [[nodiscard]] const Ceilings& ceilings_of(const Row& row) const {
     return row.host != nullptr ? host_ceilings : ceilings;
@@ -34,6 +42,7 @@ struct Outcome {
   std::vector<Result> results;
   std::vector<std::string> errors;             ///< One for each failed row, and one for whatever else went wrong.
   std::map<const Row*, std::string> failures;  ///< The failed rows, with their causes.
+  std::vector<std::string> warnings;           ///< Of what disturbed the times.
   int signal = 0;                              ///< The one that cut the run short, if any.
 };
 
@@ -46,7 +55,7 @@ class Runner {
   /// The one named by --benchmark_out, or a new one under results/.
   [[nodiscard]] const std::filesystem::path& results_file() const { return flags_.out; }
 
-  /// Throws InputError unless the results file can be written. Leaves an existing one as it is.
+  /// Throws InputError unless the results file can be written and its disk has room. Leaves an existing one as it is.
   void check_results_file() const;
 
   /// Leaves out the rows that have a refusal. The results refer to `rows`.

@@ -6,6 +6,9 @@
 #include <cmath>
 #include <string_view>
 
+#include "nibblebench/core/errors.hpp"
+#include "nibblebench/device/shared_device.hpp"
+
 namespace nibblebench {
 namespace {
 
@@ -37,6 +40,15 @@ Telemetry worst_telemetry(std::span<const Batch> batches) {
 
 }  // namespace
 
+bool still_answers(Device& device) {
+  try {
+    synchronize_all_streams(device);
+    return true;
+  } catch (const DeviceError&) {
+    return false;
+  }
+}
+
 Experiment::Experiment(Device& device, const Workload& workload, const Method& method, const Observer& observer)
     : method_(method),
       size_(rotation_size(device.info(), workload, method)),
@@ -44,14 +56,28 @@ Experiment::Experiment(Device& device, const Workload& workload, const Method& m
       verifier_(rotation_),
       timer_(timer_if_right(observer)) {}
 
+void Experiment::require_own_stream() {
+  Device& device = rotation_.device();
+  const std::int64_t copy = rotation_.size() - 1;
+  Step replay;
+  try {
+    replay = device.record([&] { workload().launch(rotation_[copy], device.stream()); });
+  } catch (const DeviceError&) {
+    if (method_.launch == Launch::eager) return;  // the one mode for a kernel that cannot be recorded
+    throw;
+  }
+  require_passed(verifier_.check_replay(replay, copy), "wrong result when repeated from a graph of its stream");
+}
+
 Timer Experiment::timer_if_right(const Observer& observer) {
   if (observer) observer(workload(), rotation_[0]);
   require_passed(verifier_.first_check(), "wrong result");
+  if (rotation_.device().info().kind == DeviceKind::cuda) require_own_stream();
   return {rotation_, method_};
 }
 
 double Experiment::recheck() {
-  const Check check = verifier_.recheck(timer_.last_copy());
+  const Check check = verifier_.recheck(timer_.copy_to_check());
   require_passed(check, "wrong result after timing");
   return std::max(verifier_.first_check().error, check.error);
 }

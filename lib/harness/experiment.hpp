@@ -17,6 +17,10 @@ class Disqualified : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Waits for whatever a failed kernel left running. Some faults, such as an illegal address, break every later call on
+/// a GPU.
+bool still_answers(Device& device);
+
 /// What is known about some timed batches, besides their time.
 struct Findings {
   double error = 0;     ///< The larger of the checks before and after timing.
@@ -33,7 +37,7 @@ class Experiment {
   /// Sees the operands right after the checked launch.
   using Observer = std::function<void(const Workload&, Views)>;
 
-  /// Throws Disqualified if the first launch is wrong.
+  /// Throws Disqualified if the first launch is wrong, or on a GPU does not keep to its stream.
   Experiment(Device& device, const Workload& workload, const Method& method, const Observer& observer = {});
   Experiment(const Experiment&) = delete;
   Experiment& operator=(const Experiment&) = delete;
@@ -49,6 +53,7 @@ class Experiment {
   Findings conclude(std::span<const Batch> batches, const Ceilings& ceilings);
 
  private:
+  void require_own_stream();
   Timer timer_if_right(const Observer& observer);
 
   Method method_;

@@ -63,6 +63,7 @@ Timer::Timer(Rotation& rotation, const Method& method)
       needs_holding_(method.load == Load::sustained) {
   calibrate();
   rotation.reset();  // so that what is found there after timing was written by a timed batch
+  copy_to_check_ = 0;
   rest_after(batch_seconds());
 }
 
@@ -112,6 +113,11 @@ Step Timer::direct_launches(std::int64_t first_copy, std::int64_t count) const {
 Step Timer::next_launches(std::int64_t count) {
   const std::int64_t first_copy = replays_graphs_ ? 0 : next_copy_;
   next_copy_ = (first_copy + count) % rotation_->size();
+  if (last_copy() != 0) {
+    copy_to_check_ = last_copy();
+  } else if (count > 1) {
+    copy_to_check_ = rotation_->size() - 1;
+  }
   if (!replays_graphs_) return direct_launches(first_copy, count);
   if (!graphs_.contains(count)) graphs_.emplace(count, rotation_->device().record(direct_launches(0, count)));
   return graphs_.at(count);
@@ -120,8 +126,9 @@ Step Timer::next_launches(std::int64_t count) {
 // Untimed work before a burst, so that its first batch finds the device busy, as the later ones do.
 Step Timer::lead_in() {
   if (launch_seconds_ >= kSlowLaunch) return [] {};
-  if (replays_graphs_ && launch_seconds_ >= kLongLaunch) return direct_launches(rotation_->size() - 1, 1);
-  return next_launches(batch_launches_);
+  if (!replays_graphs_ || launch_seconds_ < kLongLaunch) return next_launches(batch_launches_);
+  copy_to_check_ = rotation_->size() - 1;
+  return direct_launches(copy_to_check_, 1);
 }
 
 void Timer::calibrate() {

@@ -44,6 +44,9 @@ class Timer {
   /// The copy that the latest launch used.
   [[nodiscard]] std::int64_t last_copy() const { return (next_copy_ + rotation_->size() - 1) % rotation_->size(); }
 
+  /// The latest that a timed launch or a lead-in used. It is 0, which the first check saw, only if no other was.
+  [[nodiscard]] std::int64_t copy_to_check() const { return copy_to_check_; }
+
  private:
   [[nodiscard]] double batch_seconds() const { return launch_seconds_ * static_cast<double>(batch_launches_); }
   [[nodiscard]] Step direct_launches(std::int64_t first_copy, std::int64_t count) const;
@@ -63,6 +66,7 @@ class Timer {
   double launch_seconds_ = 0;
   std::int64_t batch_launches_ = 1;
   std::int64_t next_copy_ = 0;
+  std::int64_t copy_to_check_ = 0;
   std::map<std::int64_t, Step> graphs_;  // by their number of launches
 };
 

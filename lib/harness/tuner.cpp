@@ -67,16 +67,9 @@ class Search {
       use((*make_workload_)(candidate.config));
     } catch (const std::runtime_error& error) {
       candidate.failure = error.what();
-      require_device(candidate);
-    }
-  }
-
-  /// Some faults break every later call on a GPU, and the candidates after them must not take the blame.
-  void require_device(const Candidate& failed) const {
-    try {
-      device_->synchronize();
-    } catch (const DeviceError&) {
-      throw DeviceError(fmt::format("the device was lost at config '{}': {}", failed.config, failed.failure));
+      if (still_answers(*device_)) return;
+      // The candidates after this one must not take the blame.
+      throw DeviceError(fmt::format("the device was lost at config '{}': {}", candidate.config, candidate.failure));
     }
   }
 

@@ -7,15 +7,12 @@
 #include <string>
 #include <utility>
 
+#include "nibblebench/device/shared_device.hpp"
+
 namespace nibblebench {
 namespace {
 
 Check violation(std::string what) { return {std::numeric_limits<double>::infinity(), std::move(what)}; }
-
-std::optional<Check> check_guards(const Rotation& rotation, std::int64_t copy) {
-  const std::optional<std::string> operand = rotation.find_overrun(copy);
-  return operand ? std::optional(violation("the kernel wrote outside " + *operand)) : std::nullopt;
-}
 
 void launch_and_wait(const Rotation& rotation, std::int64_t copy) {
   rotation.workload().launch(rotation[copy], rotation.device().stream());
@@ -46,31 +43,53 @@ bool updates_in_place(const Workload& workload) {
   });
 }
 
+/// Finds a write outside the outputs.
+std::optional<Check> check_memory(const Rotation& rotation, std::int64_t copy, std::uint64_t inputs_before) {
+  if (const auto operand = rotation.find_overrun(copy)) return violation("the kernel wrote outside " + *operand);
+  if (inputs_digest(rotation, copy) != inputs_before) return violation("the kernel changed one of its inputs");
+  return std::nullopt;
+}
+
+Check launch_and_check(const Rotation& rotation, std::int64_t copy, std::uint64_t inputs_before) {
+  launch_and_wait(rotation, copy);
+  if (const auto damage = check_memory(rotation, copy, inputs_before)) return *damage;
+  return rotation.workload().check(rotation[copy]);
+}
+
 }  // namespace
 
 Check verify(Device& device, const Workload& workload) { return verify(Rotation(device, workload)); }
 
 Check verify(const Rotation& rotation, std::int64_t copy) {
-  launch_and_wait(rotation, copy);
-  if (const auto overrun = check_guards(rotation, copy)) return *overrun;
-  return rotation.workload().check(rotation[copy]);
+  return launch_and_check(rotation, copy, inputs_digest(rotation, copy));
 }
 
 Verifier::Verifier(Rotation& rotation)
     : rotation_(&rotation),
       inputs_digest_(inputs_digest(rotation, 0)),
-      first_check_(verify(rotation)),
+      first_check_(launch_and_check(rotation, 0, inputs_digest_)),
       results_digest_(results_digest(rotation, 0)) {}
 
+Check Verifier::check_replay(const Step& replay, std::int64_t copy) {
+  synchronize_all_streams(rotation_->device());  // work that escaped the recording must not land after the reset
+  rotation_->reset();
+  replay();
+  if (const auto damage = check_memory(*rotation_, copy, inputs_digest_)) return *damage;
+  return judge(copy);
+}
+
 Check Verifier::recheck(std::int64_t copy) {
-  if (const auto overrun = check_guards(*rotation_, copy)) return *overrun;
-  if (inputs_digest(*rotation_, copy) != inputs_digest_) return violation("the kernel changed one of its inputs");
+  if (const auto damage = check_memory(*rotation_, copy, inputs_digest_)) return *damage;
   if (updates_in_place(rotation_->workload())) {
     // The timed launches have piled their updates up, and the reference knows only one.
     rotation_->reset();
     launch_and_wait(*rotation_, copy);
   }
-  // The same bits deserve the same verdict, which saves computing the reference again.
+  return judge(copy);
+}
+
+// The same bits deserve the same verdict, which saves computing the reference again.
+Check Verifier::judge(std::int64_t copy) const {
   if (results_digest(*rotation_, copy) == results_digest_) return first_check_;
   return rotation_->workload().check((*rotation_)[copy]);
 }

@@ -6,7 +6,8 @@
 
 namespace nibblebench {
 
-/// Launches once into poisoned, guarded memory and judges the results. A write outside an operand is an infinite error.
+/// Launches once into poisoned, guarded memory and judges the results. A write outside an operand, or to an
+/// input, is an infinite error.
 Check verify(Device& device, const Workload& workload);
 
 /// The same on one copy of a rotation that is new or has been reset. The results stay in `rotation[copy]`.
@@ -20,10 +21,16 @@ class Verifier {
 
   [[nodiscard]] const Check& first_check() const { return first_check_; }
 
+  /// Judges one launch that is replayed from a graph, as work on any stream but the given one is left out of it, and of
+  /// the time. Resets the rotation.
+  Check check_replay(const Step& replay, std::int64_t copy);
+
   /// Judges what the timed launches left in one copy: its results, its guard bytes, and that its inputs are unchanged.
   Check recheck(std::int64_t copy);
 
  private:
+  [[nodiscard]] Check judge(std::int64_t copy) const;
+
   Rotation* rotation_;
   std::uint64_t inputs_digest_;
   Check first_check_;

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/io/disk_space.hpp"
 
 namespace nibblebench::io {
 namespace {
@@ -77,7 +78,7 @@ std::string read_text(const std::filesystem::path& path, std::int64_t max_bytes)
 void prepare_folder(const std::filesystem::path& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK | X_OK) != 0) error.assign(errno, std::generic_category());
+  if (!error) error = try_writing_in(folder);
   if (error) reject(folder, "cannot be a folder for output: " + error.message());
 }
 

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "nibblebench/device/shared_device.hpp"
 #include "support/devices.hpp"
 #include "support/process.hpp"
 
@@ -20,6 +21,12 @@ using Catch::Approx;
 using Catch::Matchers::ContainsSubstring;
 using Json = nlohmann::json;
 
+#if defined(NDEBUG) && !defined(__SANITIZE_ADDRESS__)
+constexpr bool kDebugBuild = false;
+#else
+constexpr bool kDebugBuild = true;
+#endif
+
 /// Two small rows on the CPU, dense and w4a16, with these flags besides.
 Strings small_run(const Strings& flags) {
   Strings all{"--device=cpu", "--threads=1", "--shape=2x256x512", "--group=128", "--benchmark_min_time=0.002s"};
@@ -29,13 +36,22 @@ Strings small_run(const Strings& flags) {
 
 Json json_in(const std::filesystem::path& file) { return Json::parse(contents_of(file)); }
 
-Finished run_planted(const TempFolder& folder, const std::string& variants, const Strings& flags = {}) {
-  std::string line =
-      "NIBBLEBENCH_PLANTED_FLAGS=--device=cpu --threads=1 --shape=2x64x64 --cache=hot "
-      "--benchmark_min_time=0.002s --benchmark_out=out.json --benchmark_filter=" +
-      variants;
+Finished run_planted(const TempFolder& folder, const std::string& variants, const Strings& flags = {},
+                     const std::string& device = "cpu") {
+  std::string line = "NIBBLEBENCH_PLANTED_FLAGS=--device=" + device +
+                     " --threads=1 --shape=2x64x64 --cache=hot "
+                     "--benchmark_min_time=0.002s --benchmark_out=out.json --benchmark_filter=" +
+                     variants;
   for (const std::string& flag : flags) line += " " + flag;
   return Process(folder, {line, own_path(), "[planted-program]"}).wait();
+}
+
+/// As on a disk with this many kilobytes free for each file. Its messages come through a pipe, which has no limit.
+Finished run_with_room(const TempFolder& folder, int kilobytes, const Strings& flags) {
+  Strings command{"bash", "-c", R"(set -o pipefail; (ulimit -f "$0"; exec "$@" 2>&1 >/dev/null) | cat >&2)",
+                  std::to_string(kilobytes)};
+  for (const std::string& word : nibblebench_command(small_run(flags))) command.push_back(word);
+  return Process(folder, command).wait();
 }
 
 }  // namespace
@@ -54,6 +70,8 @@ TEST_CASE("a run writes counters and context to a new file under results/, and s
   CHECK(context.at("threads").get<std::string>() == "1");
   CHECK(context.at("device_name").get<std::string>() == cpu().info().name);
   CHECK(context.contains("git_commit"));
+  CHECK(context.at("build_type").get<std::string>() == (kDebugBuild ? "debug" : "release"));
+  CHECK((run.err.find("warning: this is a debug build") != std::string::npos) == kDebugBuild);
   CHECK(std::stod(context.at("ceiling_bytes_per_second").get<std::string>()) > 0);
   CHECK(std::stod(context.at("ceiling_f16_flops_per_second").get<std::string>()) > 0);
 
@@ -135,8 +153,45 @@ TEST_CASE("a GPU row has its batches' time and its clock, and a broken GPU ends 
   CHECK(rows[0].at("real_time").get<double>() == Approx(3000));
   CHECK(rows[0].at("iterations").get<int>() * 3e-6 == Approx(7.5e-3).margin(2.5e-3));
   CHECK(rows[0].at("sm_clock_mhz").get<double>() == 1200);
-  CHECK(rows[0].at("label").get<std::string>() == "throttled");
+  CHECK(rows[0].at("label").get<std::string>() == "throttled; another process on the GPU");
+  CHECK(rows[0].at("other_processes").get<double>() == 2);
   CHECK(rows[1].at("error_message").get<std::string>() == "an illegal memory access");
+}
+
+TEST_CASE("a GPU that breaks during tuning ends the run at the row that broke it", "[cli]") {
+  const TempFolder folder;
+  const std::string flags = "NIBBLEBENCH_PLANTED_FLAGS=--benchmark_out=out.json";
+  REQUIRE(Process(folder, {flags, own_path(), "[planted-tuning]"}).wait().status == 0);
+  const Json rows = json_in(folder / "out.json").at("benchmarks");
+  REQUIRE(rows.size() == 1);
+  CHECK_THAT(rows[0].at("name").get<std::string>(), ContainsSubstring("/breaks/"));
+  CHECK_THAT(rows[0].at("error_message").get<std::string>(), ContainsSubstring("an illegal memory access"));
+}
+
+TEST_CASE("an illegal address on a real GPU ends the run with valid JSON that names the row", "[cli][cuda]") {
+  gpu();
+  const TempFolder folder;
+  const bool tunes = GENERATE(false, true);
+  const Finished run =
+      run_planted(folder, "/(cublas|illegal-address|odd-counter)/", {tunes ? "--tune" : "--tuning-file=none"}, "cuda");
+  INFO(run.err);
+  CHECK(run.status == 1);
+  CHECK_THAT(run.err, ContainsSubstring("stopped answering at dense/cuda/illegal-address/"));
+  const Json rows = json_in(folder / "out.json").at("benchmarks");
+  REQUIRE(rows.size() == (tunes ? 1 : 2));
+  CHECK_THAT(rows.back().at("name").get<std::string>(), ContainsSubstring("/illegal-address/"));
+  CHECK_THAT(rows.back().at("error_message").get<std::string>(), ContainsSubstring("cudaErrorIllegalAddress"));
+}
+
+TEST_CASE("another process on a real GPU is flagged", "[cli][cuda]") {
+  const Tensor held = gpu().random(DType::u8, 1, 1, 1);
+  if (!other_processes(gpu())) SKIP("the driver does not list this GPU's processes");
+  const Finished run = run_nibblebench(
+      TempFolder(), {"--device=cuda", "--shape=64x64", "--benchmark_filter=^unpack", "--benchmark_format=json"});
+  CHECK_THAT(run.err, ContainsSubstring("warning: another process was on the GPU"));
+  const Json row = Json::parse(run.out).at("benchmarks").at(0);
+  CHECK(row.at("other_processes").get<double>() >= 1);
+  CHECK_THAT(row.at("label").get<std::string>(), ContainsSubstring("another process on the GPU"));
 }
 
 TEST_CASE("a shape that cannot fit in memory fails only its own rows", "[cli]") {
@@ -153,10 +208,48 @@ TEST_CASE("CSV has the columns of every row, not only the first's", "[cli]") {
   CHECK_THAT(contents_of(folder / "out.json"), ContainsSubstring("\"finite\"") && ContainsSubstring("\"roofline\""));
 }
 
-TEST_CASE("a full disk is an error", "[cli]") {
-  const Finished run = run_nibblebench(TempFolder(), small_run({"--benchmark_out=/dev/full"}));
+TEST_CASE("a full disk is found before any row, for every kind of output", "[cli]") {
+  const TempFolder folder;
+  const std::filesystem::path earlier = folder.write("earlier.json", "kept");
+  const auto [flags, message] = GENERATE(table<Strings, std::string>(
+      {{Strings{"--cache=hot"}, "results/"},
+       {Strings{"--benchmark_out=new.json"}, "new.json"},
+       {Strings{"--benchmark_out=earlier.json"}, "earlier.json"},
+       {Strings{"--benchmark_out=/dev/null", "--save-outputs=saved"}, "saved"},
+       {Strings{"--benchmark_out=/dev/null", "--recipe=int8wo", "--output-dir=sweep"}, "sweep"},
+       {Strings{"--benchmark_out=/dev/null", "--tune", "--tuning-file=choices.json"}, "choices.json"}}));
+  const Finished run = run_with_room(folder, 0, flags);
+  CHECK(run.status == 2);
+  CHECK_THAT(run.err, ContainsSubstring(message) && ContainsSubstring("File too large"));
+  CHECK(contents_of(earlier) == "kept");
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path())) {
+    CHECK_THAT(entry.path().filename().string(), !ContainsSubstring("probe"));
+  }
+}
+
+TEST_CASE("a path that takes no results is found before any row", "[cli]") {
+  const TempFolder folder;
+  std::filesystem::create_symlink("missing/out.json", folder / "link");
+  const std::string path = GENERATE(as<std::string>(), "/dev/full", "/proc/out.json", "link", std::string(300, 'n'));
+  const Finished run = run_nibblebench(folder, small_run({"--benchmark_out=" + path}));
+  CHECK(run.status == 2);
+  CHECK_THAT(run.err, ContainsSubstring("cannot write the results to '" + path + "'"));
+}
+
+TEST_CASE("a disk that fills during the run is an error, and the rows before stay valid JSON", "[cli]") {
+  const TempFolder folder;
+  const Finished run = run_with_room(folder, 5, {"--tokens=1,3,4,5,6", "--cache=hot", "--benchmark_out=out.json"});
   CHECK(run.status == 1);
-  CHECK_THAT(run.err, ContainsSubstring("could not write all results to '/dev/full'"));
+  CHECK_THAT(run.err, ContainsSubstring("could not write all results to 'out.json'"));
+  CHECK_FALSE(json_in(folder / "out.json").at("benchmarks").empty());
+}
+
+TEST_CASE("results that standard output cannot take are an error", "[cli]") {
+  Strings command{"bash", "-c", R"(exec "$0" "$@" >/dev/full)"};
+  for (const std::string& word : nibblebench_command(small_run({"--benchmark_format=json"}))) command.push_back(word);
+  const Finished run = Process(TempFolder(), command).wait();
+  CHECK(run.status == 1);
+  CHECK_THAT(run.err, ContainsSubstring("could not write all results to standard output"));
 }
 
 TEST_CASE("Ctrl-C, and even a kill, leave valid JSON with the rows so far", "[cli]") {

@@ -62,52 +62,31 @@ TEST_CASE("a wrong kernel is never timed", "[harness]") {
   CHECK(gpu.bursts.empty());
 }
 
-TEST_CASE("a kernel that passes the first check and then cheats is disqualified", "[harness]") {
+TEST_CASE("a kernel that goes wrong only while it is timed is disqualified", "[harness]") {
   FakeGpu gpu;
-  const auto stray_write = [&](View view, std::int64_t byte) {
-    gpu.fill_bytes({view.row<std::byte>() + byte, DType::u8, 1, 1}, 0);
+  const auto verdict_when_timed = [&](const std::function<void(const Launcher&, Views)>& cheat) {
+    gpu.bursts.clear();
+    return verdict_on(gpu, [&](const Launcher& honest, Views views) {
+      gpu.bursts.empty() ? honest(views, {}) : cheat(honest, views);
+    });
   };
-  const auto wrong_after_timing = ContainsSubstring("wrong result after timing");
-  SECTION("it does not cheat") {
-    CHECK(verdict_on(gpu, [](const Launcher& honest, Views views) { honest(views, {}); }) == "passed");
-  }
-  SECTION("it works only on its first launch") {
-    CHECK_THAT(verdict_on(gpu,
-                          [&](const Launcher& honest, Views views) {
-                            if (gpu.launches.empty()) honest(views, {});
-                          }),
-               wrong_after_timing);
-  }
-  SECTION("it works only on the first copy") {
-    CHECK_THAT(verdict_on(gpu,
-                          [&](const Launcher& honest, Views views) {
-                            if (gpu.launches.empty() || gpu.launches.front().input == views[0].data) honest(views, {});
-                          }),
-               wrong_after_timing);
-  }
-  SECTION("its work escapes the graph") {
-    CHECK_THAT(verdict_on(gpu,
-                          [&](const Launcher& honest, Views views) {
-                            if (!gpu.replaying()) honest(views, {});
-                          }),
-               wrong_after_timing);
-  }
-  SECTION("it writes past its output only when replayed") {
-    CHECK_THAT(verdict_on(gpu,
-                          [&](const Launcher& honest, Views views) {
-                            honest(views, {});
-                            if (gpu.replaying()) stray_write(views[1], FakeGpu::kOperandBytes);
-                          }),
-               ContainsSubstring("wrote outside y"));
-  }
-  SECTION("it changes its input") {
-    CHECK_THAT(verdict_on(gpu,
-                          [&](const Launcher& honest, Views views) {
-                            honest(views, {});
-                            stray_write(views[0], 3);
-                          }),
-               ContainsSubstring("changed one of its inputs"));
-  }
+  const auto stray_write = [&](std::size_t operand, std::int64_t byte) {
+    return [&gpu, operand, byte](const Launcher& honest, Views views) {
+      honest(views, {});
+      gpu.fill_bytes({views[operand].row<std::byte>() + byte, DType::u8, 1, 1}, 0);
+    };
+  };
+  CHECK(verdict_when_timed([](const Launcher& honest, Views views) { honest(views, {}); }) == "passed");
+  CHECK_THAT(verdict_when_timed([](const Launcher&, Views) {}), ContainsSubstring("wrong result after timing"));
+  CHECK_THAT(verdict_when_timed(stray_write(1, FakeGpu::kOperandBytes)), ContainsSubstring("wrote outside y"));
+  CHECK_THAT(verdict_when_timed(stray_write(0, 3)), ContainsSubstring("changed one of its inputs"));
+}
+
+TEST_CASE("a kernel that cannot be recorded runs only eagerly", "[harness]") {
+  FakeGpu gpu;
+  gpu.can_record = false;
+  CHECK(conduct(gpu, gpu.copying(kSeconds), {.launch = Launch::eager}).error == 0.25);
+  CHECK_THROWS_AS(conduct(gpu, gpu.copying(kSeconds)), DeviceError);
 }
 
 TEST_CASE("updates in place start afresh in each burst and do not upset the second check", "[harness]") {

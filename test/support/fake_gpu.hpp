@@ -3,17 +3,18 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "nibblebench/core/errors.hpp"
-#include "nibblebench/device/device.hpp"
+#include "nibblebench/device/shared_device.hpp"
 #include "nibblebench/device/workload.hpp"
 
 namespace nibblebench::test {
 
 /// Host memory and a scripted clock behind the face of a GPU. It notes all that the harness asks of it.
-class FakeGpu final : public Device {
+class FakeGpu final : public Device, public SharedDevice {
  public:
   struct Launched {
     const void* input = nullptr;
@@ -28,7 +29,9 @@ class FakeGpu final : public Device {
   /// Ten copies of `copying` cover three times the cache.
   DeviceInfo properties{.kind = DeviceKind::cuda, .name = "fake", .cache_bytes = 10 * 2 * kOperandBytes / 3};
   Telemetry reading;
+  std::optional<int> others;  ///< Processes.
   bool lost = false;
+  bool can_record = true;
   double clock = 0;
   int graphs = 0;
   std::vector<Launched> launches;
@@ -74,7 +77,11 @@ class FakeGpu final : public Device {
     if (lost) throw DeviceError("an illegal memory access");
   }
 
+  void synchronize_all_streams() override { synchronize(); }
+  std::optional<int> other_processes() override { return others; }
+
   Step record(const Step& step) override {
+    if (!can_record) throw DeviceError("not permitted while capturing");
     ++graphs;
     return [this, step] {
       replaying_ = true;

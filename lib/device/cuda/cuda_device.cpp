@@ -9,7 +9,7 @@
 #include "nibblebench/device/cuda/nvml.hpp"
 #include "nibblebench/device/cuda/queue.hpp"
 #include "nibblebench/device/cuda/status.hpp"
-#include "nibblebench/device/device.hpp"
+#include "nibblebench/device/shared_device.hpp"
 
 namespace nibblebench {
 namespace {
@@ -48,7 +48,7 @@ bool pitch_fits(ConstView view) { return view.stride * size_of(view.dtype) <= IN
 
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
-class CudaDevice final : public Device {
+class CudaDevice final : public Device, public SharedDevice {
  public:
   CudaDevice(int ordinal, bool portable)
       : ordinal_(ordinal), info_(select_device(ordinal, portable)), queue_(std::make_shared<CudaQueue>(ordinal)) {}
@@ -111,6 +111,10 @@ class CudaDevice final : public Device {
   }
 
   void synchronize() override { check_cuda(cudaStreamSynchronize(stream_), "waiting for the GPU"); }
+
+  void synchronize_all_streams() override { check_cuda(cudaDeviceSynchronize(), "waiting for the GPU"); }
+
+  std::optional<int> other_processes() override { return nvml().other_processes(); }
 
   Step record(const Step& step) override { return queue_->record(step); }
 

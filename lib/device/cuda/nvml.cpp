@@ -19,6 +19,13 @@ constexpr std::uint64_t kThermalSlowdown = 0x20 | 0x40;
 constexpr std::uint64_t kPowerBrake = 0x80;
 constexpr unsigned kTextBytes = 80;
 
+struct ProcessInfo {
+  unsigned id;
+  std::uint64_t memory_bytes;
+  unsigned gpu_instance;
+  unsigned compute_instance;
+};
+
 }  // namespace
 
 template <class... Arguments>
@@ -48,6 +55,16 @@ Telemetry Nvml::telemetry() const {
   }
   return {static_cast<int>(clock_mhz),
           (reasons & (kPowerCap | kHardwareSlowdown | kThermalSlowdown | kPowerBrake)) != 0};
+}
+
+// Counted and not compared by number, as in a container the driver's process numbers are not ours.
+std::optional<int> Nvml::other_processes() const {
+  std::array<ProcessInfo, 256> processes{};
+  auto count = static_cast<unsigned>(processes.size());
+  const bool listed =
+      gpu_ != nullptr && call("nvmlDeviceGetComputeRunningProcesses_v3", gpu_, &count, processes.data());
+  if (!listed || count == 0) return std::nullopt;  // a list without this process hides the others too
+  return static_cast<int>(count) - 1;
 }
 
 std::string Nvml::driver_version() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "nibblebench/device/device.hpp"
@@ -16,6 +17,7 @@ class Nvml {
   ~Nvml();
 
   [[nodiscard]] Telemetry telemetry() const;
+  [[nodiscard]] std::optional<int> other_processes() const;
   [[nodiscard]] std::string driver_version() const;
 
  private:

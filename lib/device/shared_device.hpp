@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "nibblebench/device/device.hpp"
+
+namespace nibblebench {
+
+/// What a Device can offer besides, when it is one stream of hardware that has others.
+class SharedDevice {
+ public:
+  SharedDevice() = default;
+  SharedDevice(const SharedDevice&) = delete;
+  SharedDevice& operator=(const SharedDevice&) = delete;
+  virtual ~SharedDevice() = default;
+
+  /// Waits for all that this process has enqueued. No thread may be recording a graph.
+  virtual void synchronize_all_streams() = 0;
+
+  /// How many other processes compute on the hardware; nothing where the system does not tell.
+  virtual std::optional<int> other_processes() = 0;
+};
+
+inline void synchronize_all_streams(Device& device) {
+  auto* shared = dynamic_cast<SharedDevice*>(&device);
+  shared != nullptr ? shared->synchronize_all_streams() : device.synchronize();
+}
+
+inline std::optional<int> other_processes(Device& device) {
+  auto* shared = dynamic_cast<SharedDevice*>(&device);
+  return shared != nullptr ? shared->other_processes() : std::nullopt;
+}
+
+}  // namespace nibblebench
