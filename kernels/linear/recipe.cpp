@@ -10,6 +10,7 @@
 
 #include "nibblebench/core/errors.hpp"
 #include "nibblebench/core/spelling.hpp"
+#include "nibblebench/core/text.hpp"
 
 namespace nibblebench::linear {
 namespace {
@@ -114,7 +115,7 @@ Recipe with_sparsity(Recipe recipe, Sparsity sparsity) {
 std::size_t index_of(std::string_view what, std::string_view text, const std::vector<std::string>& choices) {
   const auto found = std::ranges::find(choices, folded(text));
   if (found != choices.end()) return found - choices.begin();
-  throw InputError(fmt::format("'{}' is not a {}: the nearest is {}. The choices are {}", text, what,
+  throw InputError(fmt::format("'{}' is not a {}: the nearest is {}. The choices are {}", printable(text), what,
                                nearest(text, choices), fmt::join(choices, ", ")));
 }
 
@@ -138,7 +139,7 @@ Recipe parse_recipe(std::string_view text, Sparsity sparsity) {
   throw InputError(fmt::format(
       "'{}' is not a recipe: the nearest is {}. The choices are {}, int4wo-G[-hqq] (G = {}), uintx-B-G[-hqq] and "
       "{}-B-G-True|False (B = 1 to {})",
-      text, nearest_recipe(typed, names), fmt::join(std::span(names).first(fixed_recipes().size()), ", "),
+      printable(text), nearest_recipe(typed, names), fmt::join(std::span(names).first(fixed_recipes().size()), ", "),
       fmt::join(kInt4Groups, ", "), kIntx, kMostBits));
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <system_error>
 #include <tuple>
 #include <utility>
 
@@ -26,6 +27,15 @@ void refuse_other_layouts(const SafetensorsFile& file, std::string_view tensor, 
   }
 }
 
+/// In a Hugging Face cache, the folder that bears a model's name is two levels above its files.
+std::filesystem::path config_in(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (!exists(folder / "config.json", ignored) && is_directory(folder / "snapshots", ignored)) {
+    reject(folder, "is a model's folder in a Hugging Face cache; name one of the folders in its snapshots/");
+  }
+  return folder / "config.json";
+}
+
 Tensor corner(const Tensor& matrix, std::int64_t rows, std::int64_t cols) {
   return matrix.empty() ? matrix : Tensor(matrix.slice_rows(0, rows).slice_cols(0, cols), matrix.owner);
 }
@@ -45,7 +55,7 @@ Int4Weights rank_part(const Int4Weights& whole, LayerShape shape) {
 }  // namespace
 
 Checkpoint::Checkpoint(const std::filesystem::path& folder, std::int64_t ranks)
-    : config_(folder / "config.json"), quantization_(read_quantization(config_)), shards_(folder) {
+    : config_(config_in(folder)), quantization_(read_quantization(config_)), shards_(folder) {
   std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t, bool>, std::size_t> places;
   for (const std::string& name : layer_names()) {
     const StoredLayer layer = inspect(name, ranks);

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <iconv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,34 +12,19 @@
 #include <utility>
 
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/core/text.hpp"
 #include "nibblebench/io/disk_space.hpp"
 
 namespace nibblebench::io {
-namespace {
-
-std::string utf8_from_utf16(const std::filesystem::path& path, std::string source) {
-  std::string text(source.size() / 2 * 3, '\0');
-  char* from = source.data();
-  char* to = text.data();
-  std::size_t from_left = source.size();
-  std::size_t to_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) reject(path, "is UTF-16; save it as UTF-8");
-  iconv(converter, &from, &from_left, &to, &to_left);
-  iconv_close(converter);
-  if (from_left != 0) reject(path, "starts as UTF-16, but is not valid UTF-16");
-  text.resize(text.size() - to_left);
-  return text;
-}
-
-}  // namespace
 
 void reject(const std::filesystem::path& file, std::string_view cause) {
-  throw InputError(fmt::format("{}: {}", file.string(), cause));
+  // An index can choose the file's name, and a parser's cause may quote the file.
+  constexpr std::size_t kLongest = 2000;
+  throw InputError(fmt::format("{}: {}", printable(file.native(), kLongest), printable(cause, kLongest)));
 }
 
 void reject(const std::filesystem::path& file, int line, std::string_view cause) {
-  throw InputError(fmt::format("{}:{}: {}", file.string(), line, cause));
+  reject(fmt::format("{}:{}", file.string(), line), cause);
 }
 
 std::string in_quotes(std::string_view text) {
@@ -65,14 +49,13 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
 
 std::string read_text(const std::filesystem::path& path, std::int64_t max_bytes) {
   const MappedFile file(path);
-  std::string_view text = file.bytes();
+  const std::string_view text = file.bytes();
   if (std::cmp_greater(text.size(), max_bytes)) {
     reject(path, fmt::format("has {} bytes, more than the limit of {}", text.size(), max_bytes));
   }
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return utf8_from_utf16(path, std::string(text));
-  constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
-  if (text.starts_with(kUtf8Mark)) text.remove_prefix(kUtf8Mark.size());
-  return std::string(text);
+  std::optional<std::string> utf8 = as_utf8(text);
+  if (!utf8) reject(path, "starts as UTF-16, but is not valid UTF-16");
+  return std::move(*utf8);
 }
 
 void prepare_folder(const std::filesystem::path& folder) {

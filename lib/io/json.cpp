@@ -6,15 +6,12 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "nibblebench/core/text.hpp"
 #include "nibblebench/io/files.hpp"
 #include "nibblebench/io/limits.hpp"
 
 namespace nibblebench::io {
 namespace {
-
-std::string shortened(std::string_view text, std::size_t longest) {
-  return text.size() > longest ? std::string(text.substr(0, longest)) + "..." : std::string(text);
-}
 
 /// The position of the quote that closes the string which opens at `start`, or one past the text.
 std::size_t end_of_string(std::string_view text, std::size_t start) {
@@ -74,7 +71,7 @@ Json parse_json_object(std::string_view text, const std::filesystem::path& file,
   } catch (const Json::exception& error) {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);  // the library's own error number
-    reject(file, fmt::format("{} is not valid JSON: {}", part, shortened(cause, 300)));
+    reject(file, fmt::format("{} is not valid JSON: {}", part, printable(cause, 300)));
   }
   if (!json.is_object()) reject(file, fmt::format("{} must be a JSON object, but is {}", part, shown(json)));
   return json;
@@ -84,6 +81,6 @@ Json read_json_object(const std::filesystem::path& file) {
   return parse_json_object(read_text(file, kMaxJsonBytes), file, "the file");
 }
 
-std::string shown(const Json& value) { return shortened(value.dump(-1, ' ', true), 100); }
+std::string shown(const Json& value) { return printable(value.dump(-1, ' ', true), 100); }
 
 }  // namespace nibblebench::io

@@ -207,6 +207,10 @@ std::optional<PatchShape> patch_embedding(const ConfigSection& config, Notes& no
     notes.emplace_back("vision_config gives no square patch_size or no hidden_size, so it adds no patch embedding");
     return std::nullopt;
   }
+  if (shape.patch * shape.patch > kMaxDimension / shape.channels) {
+    keys->reject_key("patch_size", fmt::format("a patch of {} channels may hold at most the limit of {} values",
+                                               shape.channels, kMaxDimension));
+  }
   if (shape.image == 0) {
     constexpr std::int64_t kPatchesPerSide = 32;
     shape.image = kPatchesPerSide * shape.patch;

@@ -209,6 +209,10 @@ void SafetensorsFile::reject_tensor(std::string_view name, std::string_view caus
   reject(path_, fmt::format("tensor {} ({} {}) {}", in_quotes(name), type, stored.shape, cause));
 }
 
+std::size_t header_bytes_of(const std::filesystem::path& path) {
+  return kLengthBytes + header_of(path, MappedFile(path).bytes()).size();
+}
+
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors, const Metadata& metadata,
                        const std::map<std::string, Shape>& shapes) {
   // With the widest elements first, every tensor is aligned to its own.

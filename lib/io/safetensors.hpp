@@ -58,6 +58,9 @@ class SafetensorsFile {
   Metadata metadata_;
 };
 
+/// What opening the file would give as `header_bytes()`, without parsing the header. Throws InputError.
+std::size_t header_bytes_of(const std::filesystem::path& path);
+
 /// Writes host tensors, as matrices unless `shapes` gives another shape for the same elements.
 /// The file appears whole or not at all. Throws InputError.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors, const Metadata& metadata = {},

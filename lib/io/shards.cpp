@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -72,6 +73,27 @@ bool stays_inside(const fs::path& folder, const fs::path& name) {
   return true;
 }
 
+/// Before any header is parsed, so that a checkpoint past a limit is refused at once.
+void check_shards(const fs::path& folder, const ConfigSection& weight_map) {
+  constexpr std::size_t kLongestPath = 1024;
+  std::set<std::string> names;
+  std::size_t header_bytes = 0;
+  for (const std::string& tensor : weight_map.keys()) {
+    const std::string name = weight_map.text(tensor).value_or("");
+    if (name.empty() || name.size() > kLongestPath) weight_map.reject_key(tensor, "must be the name of a file");
+    if (!names.insert(name).second) continue;
+    if (!stays_inside(folder, name)) weight_map.reject_key(tensor, "a shard may not lie outside the checkpoint");
+    if (names.size() > kMaxShards) {
+      reject(weight_map.file(), fmt::format("names more shards than the limit of {}", kMaxShards));
+    }
+    header_bytes += header_bytes_of(folder / name);
+    if (header_bytes > kMaxJsonBytes) {
+      reject(weight_map.file(),
+             fmt::format("names shards whose headers together pass the limit of {} bytes", kMaxJsonBytes));
+    }
+  }
+}
+
 }  // namespace
 
 Shards::Shards(fs::path folder) : folder_(std::move(folder)), listing_(find_listing(folder_)) {
@@ -88,22 +110,11 @@ void Shards::open_indexed() {
   const std::optional<ConfigSection> weight_map = index.section("weight_map");
   if (!weight_map) index.reject_key("weight_map", "an index needs it");
 
-  std::size_t header_bytes = 0;
+  check_shards(folder_, *weight_map);
   for (const std::string& tensor : weight_map->keys()) {
-    constexpr std::size_t kLongestPath = 1024;
     const std::string name = weight_map->text(tensor).value_or("");
-    if (name.empty() || name.size() > kLongestPath) weight_map->reject_key(tensor, "must be the name of a file");
     auto shard = files_.find(name);
-    if (shard == files_.end()) {
-      if (!stays_inside(folder_, name)) weight_map->reject_key(tensor, "a shard may not lie outside the checkpoint");
-      if (files_.size() == kMaxShards)
-        reject(listing_, fmt::format("names more shards than the limit of {}", kMaxShards));
-      shard = files_.try_emplace(name, folder_ / name).first;
-      header_bytes += shard->second.header_bytes();
-      if (header_bytes > kMaxJsonBytes) {
-        reject(listing_, fmt::format("names shards whose headers together pass the limit of {} bytes", kMaxJsonBytes));
-      }
-    }
+    if (shard == files_.end()) shard = files_.try_emplace(name, folder_ / name).first;
     const SafetensorsFile& file = shard->second;
     const auto entry = file.entries().find(tensor);
     if (entry == file.entries().end()) weight_map->reject_key(tensor, "that file has no such tensor");

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/core/text.hpp"
 
 namespace nibblebench::tuning {
 namespace {
@@ -53,12 +54,13 @@ std::string contents_of(const fs::path& path) {
   return text;
 }
 
-Choices parse(std::string_view text) {
-  if (text.empty()) return {};
+Choices parse(std::string_view bytes) {
+  const std::optional<std::string> text = as_utf8(bytes);
   // The parser would take a zero byte for the end of the text.
-  if (text.find('\0') != std::string_view::npos) throw Fault("is not UTF-8 text");
+  if (!text || text->find('\0') != std::string::npos) throw Fault("is not UTF-8 or UTF-16 text");
+  if (text->find_first_not_of(" \t\r\n") == std::string::npos) return {};
   try {
-    const Json json = Json::parse(text);
+    const Json json = Json::parse(*text);
     if (!json.contains(kFormatKey)) throw Fault(fmt::format("is not a tuning file: it has no \"{}\"", kFormatKey));
     if (const auto format = json.at(kFormatKey).get<double>(); format != kFormat) {
       throw Fault(fmt::format("has format {}, but this version reads format {}", format, kFormat));
@@ -66,7 +68,7 @@ Choices parse(std::string_view text) {
     return json.at("choices").get<Choices>();
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
-    throw Fault(fmt::format("is damaged: {:.200}", cause.substr(cause.find("] ") + 2)));
+    throw Fault("is damaged: " + printable(cause.substr(cause.find("] ") + 2)));
   }
 }
 

@@ -260,6 +260,23 @@ TEST_CASE("An index cannot name a file outside its checkpoint", "[io]") {
   CHECK_REJECTED(sample.open(), "that file has no such tensor");
 }
 
+TEST_CASE("Shards whose headers together pass the limit are refused before any is parsed", "[io]") {
+  const Sample sample;
+  const std::uint64_t length = 40 << 20;
+  for (const char* name : {"a.safetensors", "b.safetensors"}) {
+    fs::resize_file(sample.folder.write(name, {reinterpret_cast<const char*>(&length), sizeof(length)}), 2 * length);
+  }
+  sample.folder.write("model.safetensors.index.json",
+                      R"({"weight_map": {"a": "a.safetensors", "b": "b.safetensors"}})");
+  CHECK_REJECTED(Shards(sample.folder.path()), "headers together pass the limit");
+}
+
+TEST_CASE("A model's folder in a Hugging Face cache points to its snapshots", "[io]") {
+  const test::TempFolder cache;
+  cache.write("snapshots/0123/config.json", "{}");
+  CHECK_REJECTED(Checkpoint(cache.path()), "name one of the folders in its snapshots/");
+}
+
 TEST_CASE("A folder without safetensors weights says what it holds", "[io]") {
   const Sample sample;
   CHECK_REJECTED(Checkpoint(sample.folder.path()), "config.json: cannot be opened");

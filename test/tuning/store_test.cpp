@@ -78,6 +78,10 @@ TEST_CASE("a tuning file that an editor saved reads like a clean one", "[tuning]
   for (const char c : format_1()) text += c == '\n' ? std::string("\r\n") : std::string(1, c);
   const TempFolder folder;
   CHECK(Store(h100(), folder.write("tuning.json", text)).find(key_for(1)) == "split=4");
+  std::string utf16 = "\xff\xfe";
+  for (const char c : format_1()) utf16 += {c, '\0'};
+  CHECK(Store(h100(), folder.write("tuning.json", utf16)).find(key_for(1)) == "split=4");
+  CHECK_FALSE(Store(h100(), folder.write("tuning.json", "\r\n")).unreadable());
 }
 
 TEST_CASE("another version's choices are reported, ignored and kept", "[tuning]") {
