@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +12,13 @@ from nibbletools.errors import InputError
 
 FORMAT = 1
 MOST_BYTES = 128 << 20  # about 200,000 rows
+# As Python objects, a file's values take up to 25 times its size. A row is one object of about 25 values.
+MOST_VALUES = 6_000_000
+MOST_CONTAINERS = 1_000_000
+LONGEST_GAP = 4 << 20
+LONGEST_TEXT = 16_384
+# Far from any measurement, and close enough to 1 that sums, products and ratios stay finite and above 0.
+LEAST_NUMBER, GREATEST_NUMBER = 1e-60, 1e60
 UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 NOT_COUNTERS = {"family_index", "per_family_instance_index", "repetitions", "repetition_index", "threads", "iterations"}
 NOT_COUNTERS |= {"real_time", "cpu_time"}
@@ -57,7 +63,7 @@ class Row:
         return {key: value for key, colon, value in (part.partition(":") for part in self.name.split("/")) if colon}
 
     def _part(self, index: int) -> str:
-        return [*self.name.split("/"), "", ""][index]
+        return [*self.name.split("/", 3), "", ""][index]
 
     def add(self, other: "Row") -> None:
         """Takes in more repetitions. One failure fails them all."""
@@ -83,7 +89,7 @@ class Results:
     @property
     def machine(self) -> dict[str, str]:
         """What must be equal for times to be comparable."""
-        return {key: str(self.context.get(key, "unknown")) for key in MACHINE_KEYS}
+        return {key: printable(self.context.get(key) or "unknown") for key in MACHINE_KEYS}
 
 
 def load(path: str | Path, *, mixed_machines: bool = False) -> Results:
@@ -119,6 +125,8 @@ def _load_file(path: Path) -> Results:
     for number, run in enumerate(runs, 1):
         if not isinstance(run, dict) or not isinstance(name := run.get("run_name", run.get("name")), str):
             raise InputError(f'{path}: entry {number} of "benchmarks" has no name')
+        if len(name) > LONGEST_TEXT:
+            raise InputError(f"{path}: the name of entry {number} is longer than the limit of {LONGEST_TEXT}")
         by_name.setdefault(printable(name), []).append(run)
     rows = (_row_of(path, name, run) for name, named in by_name.items() for run in _measurements(named))
     return Results(str(path), context, merge(rows))
@@ -130,20 +138,38 @@ def _read_json(path: Path) -> Any:
             data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if len(data) > MOST_BYTES:
-        raise InputError(f"{path}: it is over the limit of {MOST_BYTES >> 20} MiB")
+    _check_limits(path, data)
     # Google Benchmark copies names byte for byte, so a file may hold stray bytes of another encoding.
     text = data.decode(json.detect_encoding(data), errors="replace")
-    if not text.strip():
+    del data
+    if not text or text.isspace():
         raise InputError(f"{path}: the file is empty")
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        if error.pos >= len(text.rstrip()) or (text.lstrip().startswith("{") and not text.rstrip().endswith("}")):
+        if _is_truncated(text, error.pos):
             raise InputError(f"{path}: the file is truncated at line {error.lineno}") from None
         raise InputError(f"{path}: not valid JSON: {error.msg} at line {error.lineno}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path}: not valid results: the JSON is nested too deeply, or a number is too long") from None
+
+
+def _check_limits(path: Path, data: bytes) -> None:
+    """Before anything is built. Commas and brackets within names count too, which the limits leave room for."""
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{path}: it is over the limit of {MOST_BYTES >> 20} MiB")
+    if data.count(b",") > MOST_VALUES:
+        raise InputError(f"{path}: it has more values than the limit of {MOST_VALUES}")
+    if data.count(b"[") + data.count(b"{") > MOST_CONTAINERS:
+        raise InputError(f"{path}: it has more lists and objects than the limit of {MOST_CONTAINERS}")
+    if any(data.find(b'"', end - LONGEST_GAP, end) < 0 for end in range(LONGEST_GAP, len(data), LONGEST_GAP)):
+        raise InputError(f"{path}: it has more bytes between two quotes than the limit of {LONGEST_GAP}")
+
+
+def _is_truncated(text: str, fault: int) -> bool:
+    end = text[-LONGEST_TEXT:].rstrip()  # a copy of the whole would double the memory
+    opens = text[:LONGEST_TEXT].lstrip().startswith("{")
+    return fault >= max(len(text) - LONGEST_TEXT, 0) + len(end) or (opens and not end.endswith("}"))
 
 
 def _measurements(runs: list[Run]) -> list[Run]:
@@ -160,7 +186,8 @@ def _row_of(path: Path, name: str, run: Run) -> Row:
         return Row(name, failure=f"skipped: {printable(run.get('skip_message', ''))}")
     time, unit = _finite(run.get("real_time")), UNIT_SECONDS.get(str(run.get("time_unit", "ns")))
     if time is None or time < 0 or unit is None:
-        raise InputError(f"{path}: row {name[:200]} has no valid real_time and time_unit")
+        found = " and ".join(f"{key} {run.get(key)!r:.40}" for key in ("real_time", "time_unit"))
+        raise InputError(f"{path}: row {name[:200]} has {found}, but needs a time in ns, us, ms or s")
     counters = {key: _finite(value) for key, value in run.items() if key not in NOT_COUNTERS}
     samples = {printable(key): [value] for key, value in counters.items() if value is not None}
     return Row(name, [time * unit], samples, printable(run.get("label", "")))
@@ -169,10 +196,12 @@ def _row_of(path: Path, name: str, run: Run) -> Row:
 def _finite(value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
-    return float(value) if abs(value) <= sys.float_info.max else None
+    if abs(value) < LEAST_NUMBER:
+        return 0.0
+    return float(value) if abs(value) <= GREATEST_NUMBER else None
 
 
 def printable(value: object) -> str:
-    """With control characters escaped, so that a file cannot drive the terminal."""
-    text = str(value)
+    """With control characters escaped, so that a file cannot drive the terminal; and cut short if it is long."""
+    text = str(value)[:LONGEST_TEXT]
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -64,6 +64,8 @@ def test_control_characters_in_names_stay_text(tmp_path):
         (text_of([run("a", time_unit=["ns"])]), "time_unit"),
         (text_of([], nibblebench_format="2"), "format is '2'"),
         ("[" * 200_000, "nested"),
+        (text_of([run("a", time_unit="sec")]), "time_unit 'sec'"),
+        (text_of([run("a" * 16_385)]), "name of entry 1 is longer than the limit"),
     ],
     ids=lambda value: value[:16],
 )
@@ -71,3 +73,13 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, text, cause):
     (tmp_path / "bad.json").write_text(text)
     with pytest.raises(InputError, match=rf"bad\.json: .*{cause}"):
         load(tmp_path / "bad.json")
+
+
+@pytest.mark.parametrize(
+    ("piece", "count", "cause"),
+    [("1,", 6_000_001, "values"), ("[],", 1_000_000, "lists and objects"), (" ", 9 << 20, "bytes between two quotes")],
+)
+def test_a_file_past_a_limit_is_refused(tmp_path, piece, count, cause):
+    (tmp_path / "big.json").write_text('{"benchmarks": [' + piece * count + "1]}")
+    with pytest.raises(InputError, match=f"more {cause} than the limit"):
+        load(tmp_path / "big.json")

@@ -6,6 +6,7 @@ from nibbletools.compare.gate import Change, Comparison
 
 Table = list[Sequence[str]]  # the first line is the heading
 
+WIDEST_COLUMN = 60  # one long error message does not widen every line
 CHANGES_HEADING = ("change", "before", "after", "noise", "p", "verdict", "row")
 
 
@@ -58,7 +59,7 @@ def _duration(seconds: float) -> str:
 
 
 def _aligned(table: Table) -> str:
-    widths = [max(len(line[column]) for line in table) for column in range(len(table[0]) - 1)]
+    widths = [min(WIDEST_COLUMN, max(len(line[column]) for line in table)) for column in range(len(table[0]) - 1)]
     return "\n".join("  ".join([*map(str.ljust, line, widths), line[-1]]) for line in table)
 
 

@@ -8,6 +8,7 @@ SCOPE = (
     "This covers the linear layers only: not attention, the KV cache, norms or the output head. SQNR is that of the "
     "worst layer's output, on the inputs that were benchmarked; it is no measure of the model's quality."
 )
+WIDEST_COLUMN = 80  # One long name does not widen every line.
 HEADING = ("tokens", "fastest", "speed-up", "SQNR (dB)", "memory saved", "time (ms)")
 
 
@@ -97,7 +98,7 @@ def terminal_text(advices: list[Advice]) -> str:
     blocks = []
     for advice in advices:
         lines = [HEADING, *advice.lines] if advice.lines else []
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        widths = [min(WIDEST_COLUMN, max(map(len, column))) for column in zip(*lines, strict=True)]
         table = [
             "  ".join(
                 cell.ljust(width) if name == "fastest" else cell.rjust(width)

@@ -30,7 +30,7 @@ GAIN = "unfused time over fused"
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f3c8d")
 MARKERS = "osD^vPX"
 GRAY = "#666666"
-MOST_LEGEND_ENTRIES = len(COLORS) * len(MARKERS)
+MOST_SERIES = len(COLORS) * len(MARKERS)  # More could not be told apart.
 MOST_HEAT_MAP_SIDE = 24
 
 
@@ -57,7 +57,7 @@ class Chart:
 def plot_series(axes: Axes, series: dict[str, list[tuple[float, float]]], order: list[str], linestyle: str) -> None:
     """`order` gives a name the same color and marker in every chart that shares it."""
     handles: list[Line2D] = []
-    for name, points in series.items():
+    for name, points in itertools.islice(series.items(), MOST_SERIES):
         index = order.index(name)
         crowded = len(points) > 100
         handles += axes.plot(
@@ -68,16 +68,17 @@ def plot_series(axes: Axes, series: dict[str, list[tuple[float, float]]], order:
             linestyle=linestyle,
             rasterized=len(points) > 1000,
         )
-    labels = [name if len(name) <= 44 else f"{name[:21]}…{name[-22:]}" for name in series][:MOST_LEGEND_ENTRIES]
+    labels = [name if len(name) <= 44 else f"{name[:21]}…{name[-22:]}" for name in series][:MOST_SERIES]
     columns = 3 if max(map(len, labels)) < 18 else 2
     axes.legend(
-        handles[: len(labels)],
+        handles,
         labels,
         loc="upper center",
         bbox_to_anchor=(0.5, -0.16),
         ncols=columns,
         frameon=False,
         fontsize=8,
+        title=f"The first {MOST_SERIES} of {len(series)}" if len(series) > MOST_SERIES else None,
     )
     axes.grid(color="#e5e5e5")
 
@@ -93,7 +94,10 @@ def contenders(race: Race) -> list[str]:
 
 def draw_speedup(race: Race, axes: Axes) -> None:
     order = contenders(race)
-    series = {name: [(float(p.tokens), p.speedup) for p in race.points if p.scheme == name] for name in order}
+    series: dict[str, list[tuple[float, float]]] = {name: [] for name in order}
+    for point in race.points:
+        if not point.is_baseline:
+            series[point.scheme].append((point.tokens, point.speedup))
     axes.axhline(1, color=GRAY, linewidth=1, linestyle="--")
     plot_series(axes, series, order, "-")
     axes.set(xscale="log", xlabel="tokens", ylabel="speed-up over dense", ylim=(0, None))

@@ -4,9 +4,13 @@ import csv
 from collections.abc import Iterable
 from typing import TextIO
 
+from nibbletools.errors import InputError
 from nibbletools.report.entries import Entry
 
 Cell = str | float | None
+
+# If each row had names of its own, the table would grow with the square of the rows.
+MOST_COLUMNS = 1000
 
 
 def in_order(names: Iterable[Iterable[str]]) -> list[str]:
@@ -23,6 +27,8 @@ def spreadsheet_text(cell: Cell) -> str:
 def write_csv(entries: list[Entry], stream: TextIO) -> None:
     params = in_order(entry.row.params for entry in entries)
     counters = sorted(in_order(entry.counters for entry in entries))
+    if (count := len(params) + len(counters)) > MOST_COLUMNS:
+        raise InputError(f"the rows have {count} parameters and counters, more than a table's limit of {MOST_COLUMNS}")
     first, last = ["name", "family", "device", "variant"], ["label", "error_message", "device_name", "file"]
     # Another project's parameter or counter may have the name of a column.
     taken = {*first, "time_ns", *last}

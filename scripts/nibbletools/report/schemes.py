@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from nibbletools.report.entries import Entry
 
@@ -39,11 +40,18 @@ class Race:
     points: list[Point]
     left_out: int  # Sums that lack a layer or its baseline, and so would mislead.
 
+    @cached_property
+    def _by_tokens(self) -> dict[int, list[Point]]:
+        groups = defaultdict(list)
+        for point in self.points:
+            groups[point.tokens].append(point)
+        return dict(groups)
+
     def token_counts(self) -> list[int]:
-        return sorted({point.tokens for point in self.points})
+        return sorted(self._by_tokens)
 
     def at(self, tokens: int) -> list[Point]:
-        return [point for point in self.points if point.tokens == tokens]
+        return self._by_tokens.get(tokens, [])
 
 
 def pairs_text(pairs: Iterable[tuple[str, str]]) -> list[str]:
@@ -122,7 +130,7 @@ def race_of(title: str, entries: list[Entry]) -> Race:
     whole = [
         parts
         for (tokens, _), parts in sorted(sums.items())
-        if all(part.seconds for part in parts) and set(map(shape_of, parts)) == shapes == set(baselines[tokens])
+        if all(part.seconds for part in parts) and set(map(shape_of, parts)) == shapes == baselines[tokens].keys()
     ]
     return Race(
         title=title,
