@@ -5,6 +5,7 @@ nibblebench_compile_options(nibblebench_tests)
 target_compile_options(nibblebench_tests PRIVATE -O1)
 target_include_directories(nibblebench_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(nibblebench_tests PRIVATE NIBBLEBENCH_DEFAULT_TEST_DATA="${PROJECT_SOURCE_DIR}/../shared")
+set_property(SOURCE support/test_data.cpp PROPERTY COMPILE_DEFINITIONS NIBBLEBENCH_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 get_property(libraries GLOBAL PROPERTY NIBBLEBENCH_LIBRARIES)
 target_link_libraries(nibblebench_tests PRIVATE ${libraries} Catch2::Catch2WithMain fmt::fmt hwy::hwy
   nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:CUDA::cudart_static>)
@@ -20,6 +21,8 @@ set_property(SOURCE cli/results_test.cpp PROPERTY COMPILE_DEFINITIONS NIBBLEBENC
 list(APPEND CMAKE_MODULE_PATH ${Catch2_DIR} ${Catch2_SOURCE_DIR}/extras)
 include(Catch)
 catch_discover_tests(nibblebench_tests PROPERTIES SKIP_RETURN_CODE 4)
+
+add_subdirectory(fuzz)
 
 # The scripts know a build folder only by its preset.
 if(NIBBLEBENCH_PRESET)

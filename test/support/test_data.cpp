@@ -16,4 +16,10 @@ std::filesystem::path test_data(std::string_view relative) {
   return path;
 }
 
+std::filesystem::path checkout_data(std::string_view relative) {
+  const std::filesystem::path folder = NIBBLEBENCH_TEST_FOLDER;
+  if (!std::filesystem::exists(folder)) SKIP("the checkout is not at " << folder.parent_path());
+  return folder / relative;
+}
+
 }  // namespace nibblebench::test
