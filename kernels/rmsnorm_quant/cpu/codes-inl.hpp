@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "nibblebench/core/float_formats.hpp"
 #include "nibblebench/rmsnorm_quant/cpu/pairs-inl.hpp"
@@ -31,7 +32,7 @@ using Bytes = hn::Vec<decltype(kBytes)>;
 template <DType Type>
 HWY_INLINE Shorts low_halves(Ints a, Ints b) {
   if constexpr (Type == DType::bf16) {
-    return hn::OddEven(hn::BitCast(kShorts, hn::ShiftLeft<16>(b)), hn::BitCast(kShorts, a));
+    return hn::BitCast(kShorts, lower_halves({hn::BitCast(kFloats, a), hn::BitCast(kFloats, b)}));
   } else {
     return hn::BitCast(kShorts, hn::OrderedTruncate2To(kHalves, hn::BitCast(kWords, a), hn::BitCast(kWords, b)));
   }
@@ -46,18 +47,34 @@ HWY_INLINE void store_bytes(std::int8_t* codes, const ShortsAt& shorts) {
   }
 }
 
-/// rne(y·factor), which must lie within int8.
+/// rne(y·factor), where the factor is a power of two or takes the peak to 127.
 template <DType Type>
-struct Int8Encoder {
-  float factor;
+class Int8Encoder {
+ public:
+  Int8Encoder(float factor, float peak) : factor_(factor) {
+    // In bf16 the product need not be rounded first, as only half the peak comes close to a tie without being one.
+    // Where rounding would lift that to 63.5, the next factor lifts it too.
+    if (kFused && peak * factor == 127 && double{peak} * factor < 127) factor_ = std::nextafter(factor, INFINITY);
+  }
 
   HWY_INLINE void operator()(const Stored<Type>* y, std::int8_t* codes) const {
     store_bytes(codes, [&](int i) HWY_ATTR {
-      // The sum's last bit has the weight 1, so its low half is the rounded value.
-      const Pair sum = load_pair<Type>(y + i) * pair_of(factor) + pair_of(0x1.8p23F);
-      return low_halves<Type>(hn::BitCast(kInts, sum.a), hn::BitCast(kInts, sum.b));
+      const Pair values = load_pair<Type>(y + i);
+      return low_halves<Type>(rounded_product(values.a), rounded_product(values.b));
     });
   }
+
+ private:
+  static constexpr bool kFused = Type == DType::bf16;
+
+  /// In the low half of a sum whose last bit has the weight 1.
+  [[nodiscard]] HWY_INLINE Ints rounded_product(Vector y) const {
+    const Vector factor = hn::Set(kFloats, factor_);
+    const Vector lift = hn::Set(kFloats, 0x1.8p23F);
+    return hn::BitCast(kInts, kFused ? hn::MulAdd(y, factor, lift) : hn::Add(hn::Mul(y, factor), lift));
+  }
+
+  float factor_;
 };
 
 /// Completes e4m3 codes from their magnitudes, which saturate, and the signs of y.
@@ -132,51 +149,74 @@ class TabledE4m3Encoder {
   explicit TabledE4m3Encoder(const Exact& exact) : exact_(exact) {
     constexpr int kMantissas = 128;
     const int binade = bf16_from_float(exact.unit()) / kMantissas * kMantissas;
+    // Each run is a column, so that the loops below work on all runs at once.
+    constexpr auto mantissas = [] {
+      std::array<std::uint8_t, kMantissas> columns;
+      for (int i = 0; i < kMantissas; ++i) columns[i] = static_cast<std::uint8_t>(i % kRuns * 8 + i / kRuns);
+      return columns;
+    }();
     std::array<std::uint16_t, kMantissas> samples;
     std::array<std::int8_t, kMantissas> codes;
-    for (int i = 0; i < kMantissas; ++i) samples[i] = static_cast<std::uint16_t>(binade + i);
+    for (int i = 0; i < kMantissas; ++i) samples[i] = static_cast<std::uint16_t>(binade + mantissas[i]);
     for (int i = 0; i < kMantissas; i += kBlock) exact(&samples[i], &codes[i]);
 
-    // The offsets differ from this one by less than 64, so that the differences fit signed bytes.
+    // A run takes the least offset that brings each of its mantissas up to its code. All are within 64 of this one.
     const int typical = 16 * codes[0];
-    for (int run = 0; run < kRuns; ++run) {
-      const std::int8_t* code = &codes[8 * run];
-      // The offset takes the run's last code to a multiple of 16 at the first mantissa that has it.
-      const auto before_step = static_cast<int>(std::count(code, code + 8, code[0])) % 8;
-      differences_[run] = static_cast<std::uint8_t>(16 * code[7] - (8 * run + before_step) - typical + kLift);
-    }
+    std::array<std::uint8_t, kMantissas> least;
+    for (int i = 0; i < kMantissas; ++i)
+      least[i] = static_cast<std::uint8_t>(16 * codes[i] - mantissas[i] - typical + kLift);
+    auto largest = hn::Zero(kTable);
+    for (int i = 0; i < kMantissas; i += kRuns) largest = hn::Max(largest, hn::LoadU(kTable, &least[i]));
+    hn::StoreU(largest, kTable, differences_.data());
     // An index's high byte is 0, so every lookup also brings the first entry in its high byte.
-    common_ = static_cast<std::int16_t>(typical - binade - kLift - 256 * differences_[0]);
+    common_ = static_cast<std::uint16_t>(typical - 16 * kSmallestNormal - binade - kLift - 256 * differences_[0]);
   }
 
   HWY_INLINE void operator()(const std::uint16_t* y, std::int8_t* codes) const {
-    Bytes smallest = hn::Set(kBytes, kSmallestNormal);
+    Halves seen = hn::Zero(kHalves);
 #pragma GCC unroll 4
     for (int i = 0; i < kBlock; i += kCodesPerVector) {
-      const Bytes magnitudes = hn::OrderedDemote2To(kBytes, magnitudes_of(y + i), magnitudes_of(y + i + kPairSize));
-      smallest = i == 0 ? magnitudes : hn::Min(smallest, magnitudes);
-      hn::StoreU(signed_codes<DType::bf16>(magnitudes, y + i), kBytes, codes + i);
+      const Halves first = sixteenths(y + i);
+      const Halves second = sixteenths(y + i + kPairSize);
+      seen = hn::Or3(seen, first, second);
+      const auto steps = hn::OrderedDemote2To(kOctets, signed_steps(first), signed_steps(second));
+      hn::StoreU(hn::Add(saturated(steps), hn::Set(kBytes, kSmallestNormal)), kBytes, codes + i);
     }
-    // Subnormal codes follow another law, and are rare.
-    if (HWY_UNLIKELY(!hn::AllFalse(kBytes, hn::Lt(smallest, hn::Set(kBytes, kSmallestNormal))))) exact_(y, codes);
+    // Subnormal codes follow another law. They are rare, as are values far beyond the largest code.
+    const Halves beyond = hn::And(seen, hn::Set(kHalves, 0x7800));
+    if (HWY_UNLIKELY(!hn::AllBits0(kHalves, beyond))) exact_(y, codes);
   }
 
  private:
   static constexpr int kRuns = 16;
   static constexpr int kLift = 64;  ///< Makes the differences positive.
   static constexpr std::int8_t kSmallestNormal = 8;
+  static constexpr hn::Repartition<std::uint8_t, Floats> kOctets{};
+  static constexpr hn::FixedTag<std::uint8_t, kRuns> kTable{};
 
-  HWY_INLINE Shorts magnitudes_of(const std::uint16_t* y) const {
-    const Shorts bits = hn::And(hn::BitCast(kShorts, hn::LoadU(kHalves, y)), hn::Set(kShorts, 0x7fff));
-    const Shorts run = hn::And(hn::ShiftRight<3>(bits), hn::Set(kShorts, kRuns - 1));
-    const auto table = hn::LoadDup128(hn::Repartition<std::uint8_t, Floats>(), differences_.data());
-    const Shorts offset = hn::TableLookupBytes(table, run);
-    return hn::ShiftRight<4>(hn::Add(hn::Add(bits, hn::Set(kShorts, common_)), offset));
+  /// The steps from the smallest normal code, in bits 4 to 10. The sign stays where it was.
+  HWY_INLINE Halves sixteenths(const std::uint16_t* y) const {
+    const Halves bits = hn::LoadU(kHalves, y);
+    const Halves run = hn::And(hn::ShiftRight<3>(bits), hn::Set(kHalves, kRuns - 1));
+    const Halves offset = hn::TableLookupBytes(hn::LoadDup128(kOctets, differences_.data()), run);
+    return hn::Add(hn::Add(bits, hn::Set(kHalves, common_)), offset);
+  }
+
+  /// The shift leaves the sign in the high byte as 8, which 16 times over is the low byte's top bit.
+  static HWY_INLINE Shorts signed_steps(Halves sixteenths) {
+    const auto bytes = hn::BitCast(kOctets, hn::ShiftRight<4>(sixteenths));
+    return hn::SatWidenMulPairwiseAdd(kShorts, bytes, hn::BitCast(kBytes, hn::Set(kShorts, 16 << 8 | 1)));
+  }
+
+  /// The unsigned minimum reaches only negative values, and the signed one only positive ones.
+  static HWY_INLINE Bytes saturated(hn::Vec<decltype(kOctets)> steps) {
+    constexpr int kMost = 0x7e - kSmallestNormal;
+    return hn::Min(hn::BitCast(kBytes, hn::Min(steps, hn::Set(kOctets, 0x80 + kMost))), hn::Set(kBytes, kMost));
   }
 
   Exact exact_;
   std::array<std::uint8_t, kRuns> differences_;
-  std::int16_t common_;
+  std::uint16_t common_;
 };
 
 }  // namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE

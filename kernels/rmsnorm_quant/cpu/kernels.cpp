@@ -23,20 +23,13 @@ HWY_INLINE auto with_type(DType dtype, const Function& function) {
   return function.template operator()<DType::bf16>();
 }
 
-template <DType Type, Addend WithResidual>
-void normalize_into(const Arguments& arguments, std::int64_t token, Stored<Type>* y) {
-  if (arguments.residual.empty()) return normalize<Type, Addend::none>(arguments, token, y);
-  normalize<Type, Type == DType::f32 ? Addend::exact_sum : WithResidual>(arguments, token, y);
-}
-
 void fuse_row(const Arguments& arguments, std::int64_t token) {
   *arguments.scale.row<float>(token) = with_type(arguments.x.dtype, [&]<DType Type>() HWY_ATTR {
     alignas(kBlock) std::array<Stored<Type>, kMaxHidden> y;
-    normalize_into<Type, Addend::exact_sum>(arguments, token, y.data());
-    const float peak = peak_of<Type>(y.data(), static_cast<int>(arguments.x.cols));
+    const float peak = normalize<Type, true>(arguments, token, y.data());
     if (arguments.q.dtype == DType::i8) {
       const float scale = int8_scale(peak);
-      write_codes(arguments, token, y.data(), Int8Encoder<Type>{1 / scale});
+      write_codes(arguments, token, y.data(), Int8Encoder<Type>(1 / scale, peak));
       return scale;
     }
     const float scale = e4m3_scale(std::min(peak, arguments.scale_ub.value_or(peak)));
@@ -46,9 +39,8 @@ void fuse_row(const Arguments& arguments, std::int64_t token) {
 }
 
 void normalize_row(const Arguments& arguments, View y, std::int64_t token) {
-  with_type(y.dtype, [&]<DType Type>() HWY_ATTR {
-    normalize_into<Type, Addend::rounded_sum>(arguments, token, y.row<Stored<Type>>(token));
-  });
+  with_type(y.dtype,
+            [&]<DType Type>() HWY_ATTR { normalize<Type, false>(arguments, token, y.row<Stored<Type>>(token)); });
 }
 
 float peak_of_row(ConstView y, std::int64_t token) {
@@ -66,7 +58,7 @@ void quantize_row(const Arguments& arguments, ConstView y, std::int64_t token) {
       return write_e4m3<Type, false>(outputs, token, row, finite_ratio(1, *arguments.scale.row<float>()));
     }
     const float peak = peak_of_row(y, token);
-    write_codes(outputs, token, row, Int8Encoder<Type>{finite_ratio(kLargestInt8, peak)});
+    write_codes(outputs, token, row, Int8Encoder<Type>(finite_ratio(kLargestInt8, peak), peak));
     *arguments.scale.row<float>(token) = peak / kLargestInt8;
   });
 }

@@ -1,5 +1,5 @@
 // Elements as pairs of f32 vectors. Included once for each Highway target.
-// Wherever a multiply-add may or may not be fused its product is exact, so every target gives the same bits.
+// No result depends on whether a multiply-add is fused, so every target gives the same bits.
 #if defined(NIBBLEBENCH_RMSNORM_QUANT_CPU_PAIRS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef NIBBLEBENCH_RMSNORM_QUANT_CPU_PAIRS_INL
 #undef NIBBLEBENCH_RMSNORM_QUANT_CPU_PAIRS_INL
@@ -8,6 +8,7 @@
 #endif
 
 #include "nibblebench/common/cpu/convert-inl.hpp"
+#include "nibblebench/core/tensor.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE {
@@ -18,6 +19,8 @@ constexpr Floats kFloats;
 constexpr hn::Repartition<std::uint32_t, Floats> kWords;
 constexpr hn::Repartition<std::uint16_t, Floats> kHalves;
 constexpr int kPairSize = 2 * kLanes;
+
+using Halves = hn::Vec<decltype(kHalves)>;
 
 /// kPairSize consecutive elements: the first half and the second, but for bf16 the even and the odd ones, which
 /// take one instruction each.
@@ -35,27 +38,53 @@ HWY_INLINE Pair operator+(Pair left, Pair right) { return {hn::Add(left.a, right
 HWY_INLINE Pair operator*(Pair left, Pair right) { return {hn::Mul(left.a, right.a), hn::Mul(left.b, right.b)}; }
 HWY_INLINE Pair pair_of(float value) { return {hn::Set(kFloats, value), hn::Set(kFloats, value)}; }
 
+HWY_INLINE Pair widen_bf16(Halves bits) {
+  const auto words = hn::BitCast(kWords, bits);
+  return {hn::BitCast(kFloats, hn::ShiftLeft<16>(words)),
+          hn::BitCast(kFloats, hn::And(words, hn::Set(kWords, 0xffff0000U)))};
+}
+
+/// The halves of a bf16 pair's lanes, in the elements' order.
+HWY_INLINE Halves upper_halves(Pair values) {
+  const auto even = hn::ShiftRight<16>(hn::BitCast(kWords, values.a));
+  return hn::OddEven(hn::BitCast(kHalves, values.b), hn::BitCast(kHalves, even));
+}
+
+HWY_INLINE Halves lower_halves(Pair values) {
+  const auto odd = hn::ShiftLeft<16>(hn::BitCast(kWords, values.b));
+  return hn::OddEven(hn::BitCast(kHalves, odd), hn::BitCast(kHalves, values.a));
+}
+
 template <DType Type>
 HWY_INLINE Pair load_pair(const Stored<Type>* from) {
   if constexpr (Type == DType::bf16) {
-    const auto words = hn::BitCast(kWords, hn::LoadU(kHalves, from));
-    return {hn::BitCast(kFloats, hn::ShiftLeft<16>(words)),
-            hn::BitCast(kFloats, hn::And(words, hn::Set(kWords, 0xffff0000U)))};
+    return widen_bf16(hn::LoadU(kHalves, from));
   } else {
     const StoredLanes<Type> lanes;
     return {widen<Type>(hn::LoadU(lanes, from)), widen<Type>(hn::LoadU(lanes, from + kLanes))};
   }
 }
 
-/// bf16 values must have been rounded already.
+/// The nearest values of a type that the processor converts to: not bf16.
 template <DType Type>
-HWY_INLINE void store_pair(Pair values, Stored<Type>* to) {
+HWY_INLINE Pair converted(Pair values) {
+  return values.map([](Vector value) HWY_ATTR { return widen<Type>(narrow<Type>(value)); });
+}
+
+/// Stores the nearest values of the type, and returns them.
+template <DType Type>
+HWY_INLINE Pair store_pair(Pair values, Stored<Type>* to) {
   if constexpr (Type == DType::bf16) {
-    const auto words = hn::Or(hn::ShiftRight<16>(hn::BitCast(kWords, values.a)), hn::BitCast(kWords, values.b));
-    hn::StoreU(hn::BitCast(kHalves, words), kHalves, to);
+    // The lower half's top bit carries. Taking 1 from that half beside an even upper one stops only a tie.
+    const Halves upper = upper_halves(values);
+    const Halves lower = hn::SaturatedSub(lower_halves(values), hn::AndNot(upper, hn::Set(kHalves, 1)));
+    const Halves bits = hn::Add(upper, hn::ShiftRight<15>(lower));
+    hn::StoreU(bits, kHalves, to);
+    return widen_bf16(bits);
   } else {
     hn::StoreU(narrow<Type>(values.a), StoredLanes<Type>(), to);
     hn::StoreU(narrow<Type>(values.b), StoredLanes<Type>(), to + kLanes);
+    return converted<Type>(values);
   }
 }
 
@@ -69,21 +98,6 @@ HWY_INLINE void store_floats(Pair values, float* to) {
   }
 }
 
-/// The nearest values of the type.
-template <DType Type>
-HWY_INLINE Pair rounded(Pair values) {
-  return values.map([](Vector value) HWY_ATTR {
-    if constexpr (Type == DType::bf16) {
-      const auto bits = hn::BitCast(kWords, value);
-      const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
-      const auto carried = hn::Add(hn::Add(bits, hn::Set(kWords, 0x7fff)), odd);
-      return hn::BitCast(kFloats, hn::And(carried, hn::Set(kWords, 0xffff0000U)));
-    } else {
-      return widen<Type>(narrow<Type>(value));
-    }
-  });
-}
-
 /// The bf16 values nearest to 2⁻¹⁶ times these, in two instructions: Veltkamp's split, whose product has room for only
 /// the upper 8 bits of what it takes away. Results below 2⁻¹²⁶ keep more bits, and a zero loses its sign.
 HWY_INLINE Pair rounded_fraction(Pair values) {
@@ -91,13 +105,47 @@ HWY_INLINE Pair rounded_fraction(Pair values) {
                         HWY_ATTR { return hn::Sub(value, hn::Mul(value, hn::Set(kFloats, 1 - 0x1p-16F))); });
 }
 
-/// T(T(v·r)·gain), ready for store_pair.
+/// The largest magnitude so far, of elements as they are stored: magnitudes are ordered as their bits are.
+template <class Lanes>
+class Peak {
+ public:
+  HWY_INLINE Peak() : largest_(hn::Zero(Bits())) {}
+
+  HWY_INLINE void take(hn::Vec<Lanes> values) {
+    largest_ = hn::Max(largest_, hn::AndNot(hn::SignBit(Bits()), hn::BitCast(Bits(), values)));
+  }
+
+  template <DType Type>
+  [[nodiscard]] HWY_INLINE float value() const {
+    const auto element = hn::ReduceMax(Bits(), largest_);
+    return load({&element, Type, 1, 1}, 0, 0);
+  }
+
+ private:
+  using Bits = hn::RebindToSigned<Lanes>;
+
+  hn::Vec<Bits> largest_;
+};
+
+/// y is stored a pair at a time in bf16, and otherwise a vector at a time.
 template <DType Type>
-HWY_INLINE Pair normalized(Pair v, float inverse_rms, Pair gain) {
+using NormalizedLanes =
+    std::conditional_t<Type == DType::bf16, hn::Repartition<std::uint16_t, Floats>, StoredLanes<Type>>;
+
+/// Stores y = T(T(v·r)·gain), and shows it to the peak.
+template <DType Type>
+HWY_INLINE void store_normalized(Pair v, float inverse_rms, Pair gain, Stored<Type>* y,
+                                 Peak<NormalizedLanes<Type>>& peak) {
+  const auto store = [&](auto values, int i) HWY_ATTR {
+    hn::StoreU(values, NormalizedLanes<Type>(), y + i);
+    peak.take(values);
+  };
   if constexpr (Type == DType::bf16) {
-    return rounded_fraction(rounded_fraction(v * pair_of(inverse_rms * 0x1p32F)) * gain);
+    store(upper_halves(rounded_fraction(rounded_fraction(v * pair_of(inverse_rms * 0x1p32F)) * gain)), 0);
   } else {
-    return rounded<Type>(v * pair_of(inverse_rms)) * gain;
+    const Pair product = converted<Type>(v * pair_of(inverse_rms)) * gain;
+    store(narrow<Type>(product.a), 0);
+    store(narrow<Type>(product.b), kLanes);
   }
 }
 

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <span>
 
 #include "nibblebench/rmsnorm_quant/cpu/codes-inl.hpp"
 #include "nibblebench/rmsnorm_quant/rmsnorm_quant.hpp"
@@ -41,17 +42,24 @@ class Blocks {
   std::array<std::remove_const_t<T>, kBlock> last_;
 };
 
-/// Asks for the thread's next row while this one is worked on, so that memory is never idle.
+/// Asks for the thread's next row while this one is worked on. Each pass asks for a part that matches its share of the
+/// time, so that memory is neither idle nor waited for.
 class Lookahead {
  public:
   Lookahead(const Arguments& arguments, std::int64_t token)
-      : x_(next(arguments.x, token)), residual_(next(arguments.residual, token)), q_(next(arguments.q, token)) {}
+      : x_(next(arguments.x, token)),
+        residual_(next(arguments.residual, token)),
+        q_(next(arguments.q, token)),
+        hidden_(arguments.x.cols) {}
 
-  /// Two bytes for each element of a block, from x and the residual. For f32 it takes two passes to cover a row.
-  HWY_INLINE void inputs(int element) const {
-    for (const int line : {0, 1}) {
-      if (x_ != nullptr) hwy::Prefetch(x_ + 2 * element + line * kBlock);
-      if (residual_ != nullptr) hwy::Prefetch(residual_ + 2 * element + line * kBlock);
+  /// The quarters [Begin, End) of x and the residual, in the course of a pass that has reached `element`.
+  template <class T, int Begin, int End>
+  HWY_INLINE void inputs(std::size_t element) const {
+    const std::size_t offset = (Begin * hidden_ + (End - Begin) * element) * sizeof(T) / 4;
+#pragma GCC unroll 4
+    for (std::size_t line = 0; line < (End - Begin) * kBlock * sizeof(T) / 4; line += kBlock) {
+      if (x_ != nullptr) hwy::Prefetch(x_ + offset + line);
+      if (residual_ != nullptr) hwy::Prefetch(residual_ + offset + line);
     }
   }
 
@@ -67,34 +75,46 @@ class Lookahead {
   const char* x_;
   const char* residual_;
   const char* q_;
+  std::size_t hidden_;
 };
 
 /// Whether there is a residual, and whether x + residual is rounded to the type before it is used.
 enum class Addend : std::uint8_t { none, exact_sum, rounded_sum };
 
-/// v, which each pass computes anew, as a copy in f32 would crowd the first-level cache.
-template <DType Type, Addend Add>
-HWY_INLINE Pair load_v(const Stored<Type>* x, const Stored<Type>* residual) {
-  if constexpr (Add == Addend::none) return load_pair<Type>(x);
-  const Pair sum = load_pair<Type>(x) + load_pair<Type>(residual);
-  return Add == Addend::rounded_sum ? rounded<Type>(sum) : sum;
-}
-
+/// The first pass. It updates the residual, keeps an exact sum in `exact` as whole pairs, and returns r.
+///
 /// Whatever the width of a vector: element i goes to sum i % 64 of its stretch, the stretches are added in order,
 /// and the 64 totals as a tree.
 template <DType Type, Addend Add>
-HWY_INLINE float sum_of_squares(Blocks<const Stored<Type>>& x, Blocks<Stored<Type>>& residual, int hidden) {
+HWY_NOINLINE float add_and_measure(const Arguments& arguments, std::int64_t token, float* exact) {
+  using T = Stored<Type>;
   constexpr int kStretch = 64 * kBlock;
   constexpr int kPairs = kBlock / kPairSize;
   constexpr bool kExactSquares = Type != DType::f32 && Add != Addend::exact_sum;
+  const auto hidden = static_cast<int>(arguments.x.cols);
+  const Lookahead ahead(arguments, token);
+  Blocks x(arguments.x.row<T>(token), hidden);
+  Blocks residual = Add == Addend::none ? Blocks<T>(nullptr, 0) : Blocks(arguments.residual.row<T>(token), hidden);
+  x.read_last();
+  residual.read_last();
+
   std::array<float, kBlock> totals{};
   for (int stretch = 0; stretch < hidden; stretch += kStretch) {
     std::array<Pair, kPairs> sums;
     sums.fill(pair_of(0));
     for (int first = stretch; first < std::min(stretch + kStretch, hidden); first += kBlock) {
+      ahead.inputs<T, 0, 1>(first);
+      const T* const x_block = x[first];
+      T* const residual_block = residual[first];
 #pragma GCC unroll 8
       for (int i = 0; i < kPairs; ++i) {
-        const Pair v = load_v<Type, Add>(x[first] + i * kPairSize, residual[first] + i * kPairSize);
+        Pair v = load_pair<Type>(x_block + i * kPairSize);
+        if constexpr (Add != Addend::none) {
+          v = v + load_pair<Type>(residual_block + i * kPairSize);
+          const Pair rounded = store_pair<Type>(v, residual_block + i * kPairSize);
+          if constexpr (Add == Addend::rounded_sum) v = rounded;
+          if constexpr (Add == Addend::exact_sum) store_pair<DType::f32>(v, exact + first + i * kPairSize);
+        }
         sums[i] =
             kExactSquares ? Pair{hn::MulAdd(v.a, v.a, sums[i].a), hn::MulAdd(v.b, v.b, sums[i].b)} : v * v + sums[i];
       }
@@ -104,68 +124,77 @@ HWY_INLINE float sum_of_squares(Blocks<const Stored<Type>>& x, Blocks<Stored<Typ
     for (int i = 0; i < kPairs; ++i) store_floats<Type>(sums[i], &ordered[i * kPairSize]);
     for (int i = 0; i < kBlock; ++i) totals[i] += ordered[i];
   }
+  residual.write_last();
 #pragma GCC unroll 6
   for (int half = kBlock / 2; half > 0; half /= 2) {
     for (int i = 0; i < half; ++i) totals[i] += totals[half + i];
   }
-  return totals[0];
+  return 1 / std::sqrt(totals[0] / static_cast<float>(hidden) + positive_eps(arguments.eps));
 }
 
-/// Writes the row of y, and updates the residual.
-template <DType Type, Addend Add>
-HWY_NOINLINE void normalize(const Arguments& arguments, std::int64_t token, Stored<Type>* y_row) {
+/// The second pass. It writes y, and if fused returns the peak.
+template <DType Type, DType VType, bool Fused>
+HWY_NOINLINE float scale_row(const Arguments& arguments, std::int64_t token, std::span<const Stored<VType>> v_row,
+                             float inverse_rms, Stored<Type>* y_row) {
   using T = Stored<Type>;
   const auto hidden = static_cast<int>(arguments.x.cols);
   const Lookahead ahead(arguments, token);
-  Blocks x(arguments.x.row<T>(token), hidden);
+  Blocks v(v_row.data(), static_cast<int>(v_row.size()));
   Blocks gain(arguments.weight.row<T>(), hidden);
   Blocks y(y_row, hidden);
-  Blocks residual = Add == Addend::none ? Blocks<T>(nullptr, 0) : Blocks(arguments.residual.row<T>(token), hidden);
+  v.read_last();
   gain.read_last();
-
-  const float mean =
-      sum_of_squares<Type, Add>(x.read_last(), residual.read_last(), hidden) / static_cast<float>(hidden);
-  const float inverse_rms = 1 / std::sqrt(mean + positive_eps(arguments.eps));
+  Peak<NormalizedLanes<Type>> peak;
   for (int first = 0; first < hidden; first += kBlock) {
-    ahead.inputs(first);
-    const T* const x_block = x[first];
+    ahead.inputs<T, 1, Fused ? 3 : 4>(first);
+    const Stored<VType>* const v_block = v[first];
     const T* const gain_block = gain[first];
-    T* const residual_block = residual[first];
     T* const y_block = y[first];
 #pragma GCC unroll 4
     for (int i = 0; i < kBlock; i += kPairSize) {
-      const Pair v = load_v<Type, Add>(x_block + i, residual_block + i);
-      if constexpr (Add != Addend::none) {
-        store_pair<Type>(Type == DType::bf16 && Add == Addend::exact_sum ? rounded<Type>(v) : v, residual_block + i);
-      }
-      store_pair<Type>(normalized<Type>(v, inverse_rms, load_pair<Type>(gain_block + i)), y_block + i);
+      store_normalized<Type>(load_pair<VType>(v_block + i), inverse_rms, load_pair<Type>(gain_block + i), y_block + i,
+                             peak);
     }
   }
   y.write_last();
-  if constexpr (Add != Addend::none) residual.write_last();
+  return Fused ? peak.template value<Type>() : 0;
 }
 
-/// The largest magnitude. Magnitudes are ordered as their bits are, so they need no widening.
+/// Both passes. v is x or the new residual, but for a fused sum of 16-bit values.
+template <DType Type, bool Fused>
+float normalize(const Arguments& arguments, std::int64_t token, Stored<Type>* y) {
+  using T = Stored<Type>;
+  const std::size_t hidden = arguments.x.cols;
+  if (arguments.residual.empty()) {
+    const float r = add_and_measure<Type, Addend::none>(arguments, token, nullptr);
+    return scale_row<Type, Type, Fused>(arguments, token, {arguments.x.row<T>(token), hidden}, r, y);
+  }
+  if constexpr (Fused && Type != DType::f32) {
+    alignas(kBlock) std::array<float, kMaxHidden> sums;
+    const std::span v(sums.data(), round_up(arguments.x.cols, kBlock));
+    const float r = add_and_measure<Type, Addend::exact_sum>(arguments, token, v.data());
+    return scale_row<Type, DType::f32, Fused>(arguments, token, v, r, y);
+  } else {
+    const float r = add_and_measure<Type, Addend::rounded_sum>(arguments, token, nullptr);
+    return scale_row<Type, Type, Fused>(arguments, token, {arguments.residual.row<T>(token), hidden}, r, y);
+  }
+}
+
+/// The same peak, from y alone.
 template <DType Type>
 float peak_of(const Stored<Type>* y_row, int hidden) {
   const hn::Repartition<Stored<Type>, Floats> stored;
-  const hn::RebindToSigned<decltype(stored)> bits;
   Blocks y(y_row, hidden);
   y.read_last();
-  auto peak = hn::Zero(bits);
+  Peak<decltype(stored)> peak;
   for (int first = 0; first < hidden; first += kBlock) {
-    const auto magnitudes = [&](int i) HWY_ATTR {
-      return hn::AndNot(hn::SignBit(bits), hn::BitCast(bits, hn::LoadU(stored, y[first] + i)));
-    };
-    auto largest = magnitudes(0);
 #pragma GCC unroll 16
-    for (int i = hn::MaxLanes(bits); i < kBlock; i += hn::MaxLanes(bits)) largest = hn::Max(largest, magnitudes(i));
-    peak = hn::Max(peak, largest);
+    for (int i = 0; i < kBlock; i += hn::MaxLanes(stored)) peak.take(hn::LoadU(stored, y[first] + i));
   }
-  const auto element = hn::ReduceMax(bits, peak);
-  return load({&element, Type, 1, 1}, 0, 0);
+  return peak.template value<Type>();
 }
 
+/// The third pass.
 template <class T, class Encoder>
 HWY_NOINLINE void write_codes(const Arguments& arguments, std::int64_t token, const T* y_row, const Encoder encoder) {
   const auto hidden = static_cast<int>(arguments.q.cols);
@@ -175,7 +204,7 @@ HWY_NOINLINE void write_codes(const Arguments& arguments, std::int64_t token, co
   y.read_last();
   for (int first = 0; first < hidden; first += kBlock) {
     ahead.codes(first);
-    if constexpr (sizeof(T) == 4) ahead.inputs(hidden + first);
+    ahead.inputs<T, 3, 4>(first);
     encoder(y[first], q[first]);
   }
   q.write_last();
