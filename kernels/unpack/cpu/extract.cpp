@@ -43,7 +43,7 @@ HWY_INLINE void extract_lines(const Extraction& job, int field, std::int64_t row
       }
       continue;
     }
-    hwy::Prefetch(source + std::min(first + kRun, cols));
+    if (field == 0) hwy::Prefetch(source + std::min(first + kRun, cols));
     for (std::int64_t i = first; i < first + kLine; i += hn::MaxLanes(kBytes)) {
       // Shifting pairs of bytes is one instruction, and the mask removes what crosses between them.
       const auto pairs = hn::BitCast(kPairs, hn::LoadU(kBytes, source + i));
@@ -57,20 +57,16 @@ HWY_INLINE void extract_lines(const Extraction& job, int field, std::int64_t row
   }
 }
 
-void extract_piece(const Extraction& job, std::int64_t row, std::int64_t begin, std::int64_t end) {
-  // An ordinary store first reads its line, which only pays while the output fits the cache.
-  constexpr std::int64_t kCachedBytes = 4 << 20;
-  const bool cached = job.rows * job.cols * job.fields.count <= kCachedBytes;
+void extract_piece(const Extraction& job, std::int64_t row, std::int64_t begin, std::int64_t end, bool bypass_cache) {
   for (std::int64_t run = begin; run < end; run += kRun) {
     for (int field = 0; field < job.fields.count; ++field) {
-      if (cached) {
-        extract_lines<false>(job, field, row, run, std::min(run + kRun, end));
-      } else {
+      if (bypass_cache) {
         extract_lines<true>(job, field, row, run, std::min(run + kRun, end));
+      } else {
+        extract_lines<false>(job, field, row, run, std::min(run + kRun, end));
       }
     }
   }
-  if (!cached) hwy::FlushStream();
 }
 
 }  // namespace
@@ -86,15 +82,29 @@ HWY_EXPORT(extract_piece);
 }  // namespace
 
 void extract_on_cpu(const Extraction& job, Stream stream) {
-  constexpr std::int64_t kPiece = 1 << 16;
+  // An ordinary store first reads its line, which only pays while the output fits the cache.
+  constexpr std::int64_t kCachedBytes = 4 << 20;
+  const std::int64_t bytes = job.rows * job.cols;
+  const bool bypass_cache = bytes * job.fields.count > kCachedBytes;
+
+  // Threads take work as they become free, since cores differ in their way to memory. Large shares keep streams long.
+  constexpr std::int64_t kLeastShare = 1 << 16;
+  constexpr std::int64_t kMostShare = 1 << 20;
+  const std::int64_t shares = std::int64_t{16} * std::max(stream.threads, 1);
+  const std::int64_t share = round_up(std::clamp(bytes / shares, kLeastShare, kMostShare), HWY_NAMESPACE::kRun);
   // One line more, as a row that starts inside a line ends in a later one.
   const std::int64_t reach = job.cols + HWY_NAMESPACE::kLine;
-  const std::int64_t pieces = ceil_div(reach, kPiece);
-#pragma omp parallel for collapse(2) num_threads(stream.threads) if (job.rows * job.cols > kPiece)
-  for (std::int64_t row = 0; row < job.rows; ++row) {
-    for (std::int64_t piece = 0; piece < pieces; ++piece) {
-      HWY_DYNAMIC_DISPATCH(extract_piece)(job, row, piece * kPiece, std::min((piece + 1) * kPiece, reach));
+  const std::int64_t pieces = ceil_div(reach, share);
+#pragma omp parallel num_threads(stream.threads) if (bytes > kLeastShare)
+  {
+#pragma omp for collapse(2) schedule(dynamic, ceil_div(share, reach)) nowait
+    for (std::int64_t row = 0; row < job.rows; ++row) {
+      for (std::int64_t piece = 0; piece < pieces; ++piece) {
+        HWY_DYNAMIC_DISPATCH(extract_piece)(job, row, piece * share, std::min((piece + 1) * share, reach),
+                                            bypass_cache);
+      }
     }
+    if (bypass_cache) hwy::FlushStream();
   }
 }
 
