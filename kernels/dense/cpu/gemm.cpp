@@ -22,7 +22,7 @@ struct Decoder {
   static constexpr int kInputsPerCacheLine = 64 / (kPanel * sizeof(Stored<Type>));
 
   /// K is read at several places in turn, as a core gets more bandwidth from several streams than from one.
-  static constexpr int kStreams = 2;
+  static constexpr int kStreams = 3;
   static constexpr int kPrefetchBytes = 1024;
 
   ConstView packed;
