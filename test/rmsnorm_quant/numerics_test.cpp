@@ -185,6 +185,36 @@ DEVICE_TEST_CASE("the codes of 16-bit values are exact for every mantissa of the
   }
 }
 
+DEVICE_TEST_CASE("half the peak takes the int8 code of its rounded product", "[rmsnorm_quant]") {
+  // One row for each mantissa. With eps = 1 and a negligible sum, r is exactly 1.
+  const auto peak = [](std::int64_t row) { return float_from_bf16(static_cast<std::uint16_t>(0x3900 + row)); };
+  const Inputs inputs{.x = test::tabulate(device, bf16, 128, 8,
+                                          [&](auto row, auto col) { return col < 2 ? peak(row) / (col + 1) : 0; }),
+                      .weight = constant(device, bf16, 1, 8, 1024)};
+  for (const bool fused : {true, false}) {
+    for_each_path(device, fused ? "auto" : "unfused", {128, 8, bf16, false, i8, 1}, inputs,
+                  [&](const NamedTensors& out) {
+                    for (std::int64_t row = 0; row < 128; ++row) {
+                      const float factor = fused ? 1 / (peak(row) / 127) : 127 / peak(row);
+                      REQUIRE(load(out.at("q"), row, 1) == std::rint(peak(row) / 2 * factor));
+                    }
+                  });
+  }
+}
+
+DEVICE_TEST_CASE("bf16 values saturate at every distance above scale_ub", "[rmsnorm_quant]") {
+  constexpr float kCap = 3.3F;
+  Values y;
+  Values wanted;
+  for (std::uint16_t bits = 0x4000; bits < 0x4400; ++bits) {
+    for (const float sign : {1.0F, -1.0F}) {
+      y.push_back(sign * float_from_bf16(bits));
+      wanted.push_back(float_from_e4m3(e4m3_from_float(y.back() / (kCap / 448))));
+    }
+  }
+  quantize(device, bf16, e4m3, y, kCap, [&](const NamedTensors& out) { CHECK(values(out, "q") == wanted); });
+}
+
 TEST_CASE("Divisor gives the correctly rounded quotient", "[rmsnorm_quant]") {
   const auto between_1_and_2 = [](std::uint64_t bits) {
     return std::bit_cast<float>(static_cast<std::uint32_t>(0x3f800000 | (bits & 0x7fffff)));
