@@ -85,29 +85,59 @@ struct Int8 {
   }
 };
 
-/// `bits` has the magnitude in its place in an f16, and copies of the sign above it.
-HWY_INLINE Vector widen_as_f16(hn::Vec<Halves> bits, int magnitude_mask) {
-  const auto mask = hn::Set(Halves(), static_cast<std::int16_t>(0x8000 | magnitude_mask));
-  return widen<DType::f16>(hn::BitCast(StoredLanes<DType::f16>(), hn::And(bits, mask)));
-}
-
-struct E4m3 {
+/// Float codes go by way of an f16. `Placer` gives the magnitude in its place there, with copies of the sign above it.
+template <class Placer>
+struct SmallFloats {
   using Header = NoHeader;
+  static constexpr int kBits = Placer::kBits;
+
+  template <class Tag>
+  static HWY_INLINE auto as_f16(Lines step, int i) {
+    const auto mask = hn::Set(Tag(), static_cast<std::int16_t>(0x8000 | Placer::kMagnitude));
+    return hn::BitCast(hn::RebindToUnsigned<Tag>(), hn::And(Placer::template placed<Tag>(step, i), mask));
+  }
+
+  static HWY_INLINE Vector weight(Header /*none*/, Lines step, int i) {
+    return widen<DType::f16>(as_f16<Halves>(step, i));
+  }
+
+  /// Where a line holds the whole strip, one vector of f16 does too, which halves the work on bits.
+  template <class Sink>
+  static HWY_INLINE void decode_strip(Lines step, std::int64_t k, int i, Sink& sink)
+    requires(kLanes < kPanel)
+  {
+    const StoredLanes<DType::f16> half;
+    const auto both = as_f16<hn::Repartition<std::int16_t, Floats>>(step, i);
+    sink.take(k, i, widen<DType::f16>(hn::LowerHalf(half, both)), widen<DType::f16>(hn::UpperHalf(half, both)));
+  }
+};
+
+struct E4m3Placer {
   static constexpr int kBits = 8;
+  static constexpr int kMagnitude = 0x7f << 7;
 
-  static HWY_INLINE Vector weight(Header /*none*/, Lines step, int i) {
-    return widen_as_f16(hn::ShiftLeft<7>(step.line<Halves, std::int8_t>(i)), 0x7f << 7);
+  template <class Tag>
+  static HWY_INLINE hn::Vec<Tag> placed(Lines step, int i) {
+    return hn::ShiftLeft<7>(step.line<Tag, std::int8_t>(i));
   }
 };
 
-struct E3m2 {
-  using Header = NoHeader;
+struct E3m2Placer {
   static constexpr int kBits = 6;
+  static constexpr int kMagnitude = 0x1f << 8;
 
-  static HWY_INLINE Vector weight(Header /*none*/, Lines step, int i) {
-    return widen_as_f16(hn::ShiftRight<2>(hn::ShiftLeft<10>(step.unmasked_field<Halves, kBits>(i))), 0x1f << 8);
+  template <class Tag>
+  static HWY_INLINE hn::Vec<Tag> placed(Lines step, int i) {
+    const int index = kBits * i / 8;
+    const int offset = kBits * i % 8;
+    auto at_top = hn::ShiftLeftSame(step.line<Tag>(index), 16 - kBits - offset);
+    if (offset + kBits > 8) at_top = hn::Or(at_top, hn::ShiftLeftSame(step.line<Tag>(index + 1), 24 - kBits - offset));
+    return hn::ShiftRight<2>(at_top);
   }
 };
+
+using E4m3 = SmallFloats<E4m3Placer>;
+using E3m2 = SmallFloats<E3m2Placer>;
 
 /// A group's scale, with its zero folded into its shift.
 struct GroupHeader {
@@ -186,8 +216,13 @@ struct Decoder {
         prefetch(lines);
         if constexpr (kLanes == kPanel) prefetch(right_lines);
 #pragma GCC unroll 8
-        for (int i = 0; i < kStep; ++i)
-          sink.take(k, i, Codes::weight(left, lines, i), Codes::weight(right, right_lines, i));
+        for (int i = 0; i < kStep; ++i) {
+          if constexpr (requires { Codes::decode_strip(lines, k, i, sink); }) {
+            Codes::decode_strip(lines, k, i, sink);
+          } else {
+            sink.take(k, i, Codes::weight(left, lines, i), Codes::weight(right, right_lines, i));
+          }
+        }
         lines = lines.after(Codes::kBits);
       }
     }
