@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from nibbletools.peers.plan import PLAIN_PAIRS, Failure, Outcome, Task, Timing
+from nibbletools.peers.plan import LEAST_BATCHES, PLAIN_PAIRS, Failure, Outcome, Task, Timing
 from nibbletools.results import Row
 
 RATES = ("bytes_per_second", "flops_per_second", "roofline")
@@ -22,9 +22,11 @@ def run_of(task: Task, outcome: Outcome) -> dict[str, Any]:
             "cpu_time": 0,
         }
     seconds = statistics.fmean(outcome.batch_seconds)
-    lower, median, upper = statistics.quantiles(outcome.batch_seconds, method="inclusive")
     run |= {"iterations": outcome.launches, "real_time": seconds * 1e9, "cpu_time": seconds * 1e9}
-    run |= {"error": outcome.error, "noise": (upper - lower) / median}
+    run["error"] = outcome.error
+    if len(outcome.batch_seconds) >= LEAST_BATCHES:
+        lower, median, upper = statistics.quantiles(outcome.batch_seconds, method="inclusive")
+        run["noise"] = (upper - lower) / median
     for rate in RATES:
         if (ours := task.ours.counter(rate)) is not None:
             run[rate] = ours * task.ours.seconds / seconds

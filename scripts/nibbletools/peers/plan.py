@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from nibbletools.results import Results, Row
 
+LEAST_BATCHES = 5  # of a row, unless its launches are very slow; with fewer it has no noise
+
 # The pairs that a plain row may have. Any other marks a mode or the user's data, which peers do not repeat.
 PLAIN_KEYS = {
     "model",

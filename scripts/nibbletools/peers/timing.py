@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from nibbletools.peers.plan import Failure, Outcome, Timing
+from nibbletools.peers.plan import LEAST_BATCHES, Failure, Outcome, Timing
 from nibbletools.peers.problems import Case
 
 MOST_COPIES = 2048
 MOST_BYTES = 1 << 30
 BATCH_SECONDS = 1e-3
-LEAST_BATCHES = 5
 CPU_SECONDS = 0.15
+SLOW_SECONDS = 1.0  # beside a launch of this length no allocation shows, and one is timed instead of dozens
 REST_FACTOR = 3  # a GPU rests for this many times as long as it worked, so that it does not throttle
 
 
@@ -111,6 +111,8 @@ def _time_on_cpu(rotation: Rotation) -> tuple[list[float], int]:
         rotation.launch(launches)
         return (time.perf_counter() - start) / launches
 
+    if batch(1) > SLOW_SECONDS:
+        return [batch(1)], 1
     batch(len(rotation.copies))  # allocates every result
     launch_seconds = batch(1)
     launches = math.ceil(BATCH_SECONDS / launch_seconds)
