@@ -81,7 +81,16 @@ class Lookahead {
 /// Whether there is a residual, and whether x + residual is rounded to the type before it is used.
 enum class Addend : std::uint8_t { none, exact_sum, rounded_sum };
 
-/// The first pass. It updates the residual, keeps an exact sum in `exact` as whole pairs, and returns r.
+/// One pair of v. It updates the residual, and keeps an exact sum as an f32 pair at exact[element].
+template <DType Type, Addend Add>
+HWY_INLINE Pair take_v(const Stored<Type>* x, Stored<Type>* residual, float* exact, int element) {
+  if constexpr (Add == Addend::none) return load_pair<Type>(x);
+  const Pair sum = load_pair<Type>(x) + load_pair<Type>(residual);
+  const Pair rounded = store_pair<Type>(sum, residual);
+  return Add == Addend::rounded_sum ? rounded : store_pair<DType::f32>(sum, exact + element);
+}
+
+/// The first pass. It takes v, and returns r.
 ///
 /// Whatever the width of a vector: element i goes to sum i % 64 of its stretch, the stretches are added in order,
 /// and the 64 totals as a tree.
@@ -108,13 +117,8 @@ HWY_NOINLINE float add_and_measure(const Arguments& arguments, std::int64_t toke
       T* const residual_block = residual[first];
 #pragma GCC unroll 8
       for (int i = 0; i < kPairs; ++i) {
-        Pair v = load_pair<Type>(x_block + i * kPairSize);
-        if constexpr (Add != Addend::none) {
-          v = v + load_pair<Type>(residual_block + i * kPairSize);
-          const Pair rounded = store_pair<Type>(v, residual_block + i * kPairSize);
-          if constexpr (Add == Addend::rounded_sum) v = rounded;
-          if constexpr (Add == Addend::exact_sum) store_pair<DType::f32>(v, exact + first + i * kPairSize);
-        }
+        const int at = i * kPairSize;
+        const Pair v = take_v<Type, Add>(x_block + at, residual_block + at, exact, first + at);
         sums[i] =
             kExactSquares ? Pair{hn::MulAdd(v.a, v.a, sums[i].a), hn::MulAdd(v.b, v.b, sums[i].b)} : v * v + sums[i];
       }
