@@ -1,6 +1,7 @@
 """The method of docs/method.md, for a PyTorch callable."""
 
 import copy
+import ctypes
 import math
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ MOST_COPIES = 2048
 MOST_BYTES = 1 << 30
 BATCH_SECONDS = 1e-3
 CPU_SECONDS = 0.15
-SLOW_SECONDS = 1.0  # beside a launch of this length no allocation shows, and one is timed instead of dozens
+SLOW_SECONDS = 1.0  # a launch of this length gains nothing from a cache, and is timed once
 REST_FACTOR = 3  # a GPU rests for this many times as long as it worked, so that it does not throttle
 
 
@@ -105,14 +106,25 @@ def _record(rotation: Rotation, launches: int) -> Callable[[], float]:
     return batch
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, so each launch would be timed on the page faults of its results."""
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, -1)
+        mallopt(mmap_max, 0)
+
+
 def _time_on_cpu(rotation: Rotation) -> tuple[list[float], int]:
     def batch(launches: int) -> float:
         start = time.perf_counter()
         rotation.launch(launches)
         return (time.perf_counter() - start) / launches
 
+    _keep_freed_memory()
     if batch(1) > SLOW_SECONDS:
-        return [batch(1)], 1
+        rotation.position -= 1  # the same copy again, whose result has its memory now
+        if (seconds := batch(1)) > SLOW_SECONDS:
+            return [seconds], 1
     batch(len(rotation.copies))  # allocates every result
     launch_seconds = batch(1)
     launches = math.ceil(BATCH_SECONDS / launch_seconds)

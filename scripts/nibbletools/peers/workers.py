@@ -59,6 +59,7 @@ def _failure(error: BaseException) -> Failure:
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, even inside a compiler
     os.dup2(2, 1)  # what peers print stays out of the table
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for PyTorch's large CPU tensors, as ours have
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # a pool would still be starting during the timing
 
 
