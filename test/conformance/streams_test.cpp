@@ -92,7 +92,7 @@ PATH_TEST_CASE("every recorded product reads its input anew, also after a larger
     const std::uint64_t before = device.digest(y_of(rotation));
     const Step replay = device.record([&] { launch(rotation, device.stream()); });
     check_workload(device, larger.at(place++));
-    device.fill_random(rotation[0][0], 99, {});
+    device.fill_random(rotation[0][0], 99 + place, {});  // variants of one family share x
     replay();
     CHECK(device.digest(y_of(rotation)) != before);
     CHECK(rotation.workload().check(rotation[0]).passed());
