@@ -93,6 +93,12 @@ def test_different_machines_need_a_flag(gate, context):
     assert gate([run("a")], [run("a")], "--allow-different-machines", **context)[0] == 0
 
 
+def test_the_noise_of_two_runs_is_their_whole_difference(tmp_path):
+    before = str(write(tmp_path / "a.json", [run("a", 900), run("a", 1100)]))
+    for ns, status in ((1150, 0), (1250, 1)):
+        assert main([before, str(write(tmp_path / "b.json", [run("a", ns)] * 2))]) == status
+
+
 def test_files_with_no_shared_row_are_bad_input(gate):
     with pytest.raises(InputError, match="share no row"):
         gate([run("a")], [run("b")])

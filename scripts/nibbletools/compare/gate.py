@@ -121,6 +121,8 @@ def _noise_of(row: Row) -> float:
     if len(row.times) < 2:
         return within
     low, median, high = statistics.quantiles(row.times, method="inclusive")
+    if len(row.times) == 2:  # as after A B B A; quartiles between them would be a third of the true spread
+        low, high = sorted(row.times)
     return max(within, (high - low) / median)
 
 
