@@ -62,6 +62,7 @@ Choices parse(std::string_view bytes) {
   try {
     const Json json = Json::parse(*text);
     if (!json.contains(kFormatKey)) throw Fault(fmt::format("is not a tuning file: it has no \"{}\"", kFormatKey));
+    if (!json.at(kFormatKey).is_number()) throw Fault(fmt::format("is damaged: \"{}\" is not a number", kFormatKey));
     if (const auto format = json.at(kFormatKey).get<double>(); format != kFormat) {
       throw Fault(fmt::format("has format {}, but this version reads format {}", format, kFormat));
     }
