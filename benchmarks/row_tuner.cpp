@@ -86,12 +86,27 @@ void RowTuner::adopt_stored(Task& task) const {
   if (config->empty() || std::ranges::count(task.configs, *config) > 0) {
     task.adopt(*config);
   } else {
-    warn_(fmt::format("the stored config {:?} is not legal for {}; it is ignored", config->substr(0, 200),
+    task.unlisted = *config;
+  }
+}
+
+// A variant may list only its most promising configs, and those change between releases. So it is asked about others.
+void RowTuner::adopt_unlisted(Device& device, Task& task) const {
+  try {
+    task.rows.front()->load_inputs(device)(task.unlisted);
+    task.adopt(task.unlisted);
+  } catch (const InputError&) {
+    warn_(fmt::format("the stored config {:?} is not legal for {}; it is ignored", task.unlisted.substr(0, 200),
                       task.key.text()));
+  } catch (const DeviceError& error) {
+    warn_(fmt::format("the stored config for {} could not be tried: {}", task.key.text(), error.what()));
   }
 }
 
 std::optional<gbench::Loss> RowTuner::search(Device& device, std::ostream& report) {
+  for (Task& task : tasks_) {
+    if (!task.unlisted.empty()) adopt_unlisted(device, task);
+  }
   const auto wanted = [&](const Task& task) {
     return std::ranges::any_of(task.rows, [&](auto* row) { return !row->refusal && (options_.tune || row->tune); });
   };

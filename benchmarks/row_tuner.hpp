@@ -22,8 +22,9 @@ class RowTuner {
   /// tune and the file that the user named cannot be written.
   RowTuner(const TuningOptions& options, const DeviceInfo& info, std::span<gbench::Row> rows, Warn warn);
 
-  /// With --tune, searches for the configs that are missing, on a warm device. Saves each as soon as it is found.
-  /// Ends early, and says where, if a config breaks the device.
+  /// Settles the stored configs that need a device to judge. With --tune, then searches for those that are missing,
+  /// on a warm device, and saves each as soon as it is found. Ends early, and says where, if a config breaks the
+  /// device.
   std::optional<gbench::Loss> search(Device& device, std::ostream& report);
 
   /// Why the file that the user named could not take the choices after all. Empty if it could.
@@ -35,6 +36,7 @@ class RowTuner {
     tuning::Key key;
     std::vector<Config> configs;
     std::vector<gbench::Row*> rows;
+    Config unlisted;  ///< A stored choice that is not among `configs`.
     bool tuned = false;
 
     void adopt(const Config& config);
@@ -42,6 +44,7 @@ class RowTuner {
 
   void collect_tasks(const DeviceInfo& info, std::span<gbench::Row> rows);
   void adopt_stored(Task& task) const;
+  void adopt_unlisted(Device& device, Task& task) const;
   void search_one(Device& device, Task& task, std::ostream& report);
   void save();
 

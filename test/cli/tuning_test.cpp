@@ -28,6 +28,7 @@ struct FakeRun {
     row.load_inputs = [&](Device&) {
       ++searches;
       return [&](const Config& config) {
+        if (config == "old" && fastest != "old") throw InputError("no such config");
         Workload workload = gpu.copying(config == fastest ? 50e-6 : 200e-6);
         workload.label = config.empty() ? "slow" : config;
         return workload;
@@ -87,6 +88,17 @@ TEST_CASE("a stored config that is no longer legal is reported and ignored", "[t
   later.check_rows("", "default");
   CHECK_THAT(later.warnings, ContainsSubstring("\"old\" is not legal for family/auto/m:1"));
   FakeRun(writing(file), "new").check_rows("new", "tuned");
+}
+
+TEST_CASE("a stored config that is legal but no longer listed still runs", "[tuner]") {
+  const TempFolder folder;
+  const auto file = folder / "tuning.json";
+  FakeRun(writing(file), "unlisted").check_rows("unlisted", "tuned");
+  for (const TuningOptions& options : {reading(file), writing(file)}) {
+    const FakeRun later(options, "new");
+    later.check_rows("unlisted", "tuned");
+    CHECK(later.warnings.empty());
+  }
 }
 
 TEST_CASE("tuning goes on beside a damaged file, and leaves it alone", "[tuner]") {
