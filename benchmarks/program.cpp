@@ -136,6 +136,8 @@ gbench::Setup measure_setup(Device& device, Device* host, const gbench::Observer
   }
   warm_up(device);
   setup.ceilings = measure_ceilings(device, gemm_probes(device.info()));
+  // The probes can take a GPU to its power limit, which the first rows should neither feel nor report.
+  for (int tenths = 0; tenths < 15 && device.telemetry().throttled; ++tenths) device.rest(0.1);
   return setup;
 }
 
