@@ -21,6 +21,7 @@ struct DeviceInfo {
   int compute_capability = 0;            ///< 90 for Hopper; 0 on a CPU.
   std::int64_t shared_memory_bytes = 0;  ///< The most that one block may ask for.
   bool portable = false;                 ///< Keep to the sm_80 kernels.
+  double memory_bytes_per_second = 0;    ///< A GPU's nominal rate; 0 where it is not known.
 
   [[nodiscard]] bool use_hopper() const { return compute_capability == 90 && !portable; }
 };

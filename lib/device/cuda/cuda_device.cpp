@@ -27,6 +27,10 @@ DeviceInfo select_device(int ordinal, bool portable) {
                                   properties.name, properties.major, properties.minor));
   }
   check_cuda(cudaSetDevice(ordinal), "selecting the GPU");
+  int memory_khz = 0;
+  check_cuda(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, ordinal),
+             "reading the GPU's memory clock");
+  constexpr double kTransfersPerClock = 2;
   return {.kind = DeviceKind::cuda,
           .name = properties.name,
           .processors = properties.multiProcessorCount,
@@ -34,7 +38,8 @@ DeviceInfo select_device(int ordinal, bool portable) {
           .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem),
           .compute_capability = properties.major * 10 + properties.minor,
           .shared_memory_bytes = static_cast<std::int64_t>(properties.sharedMemPerBlockOptin),
-          .portable = portable};
+          .portable = portable,
+          .memory_bytes_per_second = kTransfersPerClock * memory_khz * 1e3 * properties.memoryBusWidth / 8};
 }
 
 bool on_device(const void* pointer) {
