@@ -1,5 +1,6 @@
 """The peers that run where their package is installed, each with its default choice of kernel."""
 
+import json
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from nibbletools.results import Row
 
 def humming(row: Row, *, symmetric: bool = False) -> Case:
     from humming.layer import HummingLayer
+    from humming.tune import get_heuristics_config
 
     product = _tiled_product(row, symmetric=symmetric)
     config = {
@@ -27,7 +29,9 @@ def humming(row: Row, *, symmetric: bool = False) -> Case:
     }
     layer.load_from_tensors(tensors if symmetric else tensors | {"zero_point": product.zeros})
     layer.transform()
-    return _layer_case(product, layer)
+    # What it would choose itself, but without first compiling its kernels for every other token count.
+    tuning = json.dumps(get_heuristics_config(layer.humming_config, shape_m=len(product.x)))
+    return _layer_case(product, layer, tuning_config=tuning)
 
 
 def humming_symmetric(row: Row) -> Case:
@@ -63,5 +67,5 @@ def _tiled_product(row: Row, *, symmetric: bool = False) -> problems.Int4Product
     return problems.Int4Product(row, symmetric=symmetric)
 
 
-def _layer_case(product: problems.Int4Product, layer: Any) -> Case:
-    return Case(lambda x, copy: copy(x), (product.x, layer), product.error_of)
+def _layer_case(product: problems.Int4Product, layer: Any, **options: Any) -> Case:
+    return Case(lambda x, copy: copy(x, **options), (product.x, layer), product.error_of)
