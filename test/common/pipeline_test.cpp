@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
+#include <map>
 #include <random>
 #include <set>
 #include <vector>
@@ -36,20 +37,30 @@ bool covers_every_step_once(const Schedule& schedule, int tiles, int steps) {
   return std::ranges::count(visits, 1) == std::ssize(visits);
 }
 
-// A block that starts inside a tile must do so last, where the previous block ended its only unfinished segment.
+// A block gives at most one segment's sums away, before it waits for any. The block that finishes a tile takes, once
+// each, the sums of all its earlier steps.
 bool hands_over_in_order(const Schedule& schedule, int steps) {
-  const auto unfinished = [&](const Segment& segment) { return segment.first_step + segment.steps < steps; };
-  std::vector<Segment> previous;
+  std::map<int, Segment> given;
+  bool right = true;
   for (int block = 0; block < schedule.blocks(); ++block) {
-    const std::vector<Segment> own = segments_of(schedule, block);
-    const Segment last = own.back();
-    const auto given = std::ranges::find_if(previous, unfinished);
-    const bool continues = given != previous.end() && given->tile == last.tile && given->steps == last.first_step;
-    if (std::ranges::count_if(own, unfinished) > 1 || (last.first_step > 0 && unfinished(last))) return false;
-    if (continues != (last.first_step > 0) || continues != (given != previous.end())) return false;
-    previous = own;
+    bool waited = false;
+    for (const Segment& segment : segments_of(schedule, block)) {
+      if (segment.first_step + segment.steps < steps) {
+        right = right && !waited && given.emplace(block, segment).second;
+        continue;
+      }
+      int missing = segment.first_step;
+      schedule.for_each_giver(block, segment, [&](int giver) {
+        const Segment part = given[giver];
+        right = right && part.steps > 0 && part.tile == segment.tile && part.first_step + part.steps == missing;
+        missing = part.first_step;
+        waited = true;
+        given.erase(giver);
+      });
+      right = right && missing == 0;
+    }
   }
-  return true;
+  return right && given.empty();
 }
 
 TEST_CASE("a Divisor divides as the operator does", "[common]") {
@@ -78,13 +89,13 @@ TEST_CASE("the tile order visits every tile once", "[common]") {
 }
 
 TEST_CASE("every schedule takes each step once, and a balanced one evenly", "[common]") {
-  for (const int tiles : {1, 7, 132, 133, 170, 263, 264, 700}) {
+  for (const int tiles : {1, 7, 40, 104, 132, 133, 170, 263, 264, 700}) {
     for (const int steps : {1, 3, 32, 85}) {
       INFO(tiles << " tiles of " << steps << " steps");
       CHECK(covers_every_step_once(schedule_of({Kernel::persistent}, tiles, steps, 132), tiles, steps));
       const Tiling clustered{.kernel = Kernel::wgmma, .split = std::min(steps, 3)};
       CHECK(covers_every_step_once(schedule_of(clustered, tiles, steps, 132), tiles, steps));
-      if (tiles <= 132) continue;
+      if (tiles * steps < 132) continue;
       const Schedule balanced = schedule_of({Kernel::balanced}, tiles, steps, 132);
       CHECK(covers_every_step_once(balanced, tiles, steps));
       CHECK(hands_over_in_order(balanced, steps));
@@ -101,8 +112,10 @@ TEST_CASE("any product has a tiling on any GPU, and every one offered fits", "[c
   for (const DeviceInfo& info :
        {gpu_with(90, 132, 227), gpu_with(90, 14, 227), gpu_with(80, 108, 163), gpu_with(89, 24, 99)}) {
     for (int trial = 0; trial < 150; ++trial) {
-      const Task task{
-          info, up_to(14), {up_to(11), up_to(9), 4352 + trial % 2 * 768}, {26, 4 + trial % 2 * 2, trial % 3 == 0}};
+      const Task task{info,
+                      up_to(14),
+                      {up_to(11), up_to(9), 4352 + trial % 2 * 768},
+                      {26, 4 + trial % 2 * 2, trial % 3 == 0, trial % 5 < 3}};
       const std::vector<Tiling> tilings = ranked_tilings(task);
       REQUIRE_FALSE(tilings.empty());
       CHECK(choose_tiling(task) == tilings.front());
@@ -125,7 +138,8 @@ TEST_CASE("a config that is malformed or does not fit is refused by name", "[com
   for (const char* config :
        {"wgmma", "fast", "wgmma-128x16-split4-stages4", "wgmma-100x16-stages4", "wgmma-128x16-stages4x",
         "wgmma-0x16-stages4", "wgmma-128x16-k0-stages4", "wgmma-128x16-split-1-stages4", "gemv-16x8",
-        "wgmma-256x128-stages9", "balanced-64x16-stages4", "wgmma-99999999999x16-stages4"}) {
+        "wgmma-256x128-stages9", "balanced-64x16-stages4-direct", "balanced-256x16-stages4", "wgmma-64x48-stages4",
+        "wgmma-256x128-stages3-direct", "wgmma-99999999999x16-stages4"}) {
     CHECK_REJECTED(choose_tiling(task, config), config);
   }
 }

@@ -93,21 +93,32 @@ TEST_CASE("weights are prescaled only where that is exact", "[w4a16]") {
   CHECK(find_prescale(cpu(), view_of(with_scales(DType::f16, small, NAN))) == -1);
 }
 
-TEST_CASE("every Hopper kernel is right on a layer with more tiles than SMs", "[w4a16][cuda]") {
+TEST_CASE("every Hopper kernel is right on layers with more tiles than SMs, and with fewer", "[w4a16][cuda]") {
   Device& device = gpu();
   if (!device.info().use_hopper()) SKIP("needs a Hopper GPU");
   const auto variant = std::ranges::find(w4a16::variants(), DeviceKind::cuda, &w4a16::Variant::device);
-  for (const int tokens : {8, 16, 32, 64, 128}) {
-    // An odd N leaves the stores to the threads, and an even one to the copy engine.
+  for (const int tokens : pipeline::kWgmmaWidths) {
+    // An odd N leaves the stores to the threads, and an even one to the copy engine. On the last layer many SMs share
+    // each tile.
     for (const Problem& problem : {Problem{.m = 2 * tokens + 3, .k = 1100, .n = 13001, .bias = true},
-                                   Problem{3 * tokens - 1, 1152, 19000, DType::bf16, 128, ZeroPoint::integer}}) {
+                                   Problem{3 * tokens - 1, 1152, 19000, DType::bf16, 128, ZeroPoint::integer},
+                                   Problem{tokens - 3, 8200, 1100, DType::f16, 64}}) {
       const w4a16::Inputs inputs = make_inputs(device, problem);
-      for (const char* tiling : {"persistent-64", "persistent-192", "balanced-128", "balanced-256", "wgmma-256"}) {
-        if (tokens < pipeline::kFewestBalancedTokens && std::string_view(tiling).starts_with("balanced")) continue;
-        const Config config = std::string(tiling) + "x" + std::to_string(tokens) + "-stages3";
-        INFO(config);
-        CHECK(verify(device, make_workload(device, *variant, problem, inputs, config)).passed());
+      const w4a16::Layout layout{DeviceKind::cuda, problem.dtype, problem.k,
+                                 problem.n,        problem.group, problem.zero_point};
+      int checked = 0;
+      for (const char* tiling : {"persistent-64", "persistent-128", "persistent-192", "balanced-128", "balanced-256",
+                                 "wgmma-128", "wgmma-256"}) {
+        for (const char* stages : {"-stages2", "-stages3-direct"}) {
+          const Config config = std::string(tiling) + "x" + std::to_string(tokens) + stages;
+          const auto parsed = pipeline::parse_tiling(config);
+          if (!parsed || !is_legal(*parsed, task_of(device.info(), layout, problem.m))) continue;
+          INFO(params(problem).text() << " " << config);
+          CHECK(verify(device, make_workload(device, *variant, problem, inputs, config)).passed());
+          ++checked;
+        }
       }
+      CHECK(checked >= 3);
     }
   }
 }

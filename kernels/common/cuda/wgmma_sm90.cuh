@@ -45,12 +45,20 @@ __device__ inline void pin(Element (&values)[Count]) {
 #define NB_SUMS_32(kind, i) NB_SUMS_16(kind, i), NB_SUMS_16(kind, (i) + 2)
 #define NB_SUMS_64(kind, i) NB_SUMS_32(kind, i), NB_SUMS_32(kind, (i) + 4)
 #define NB_SUMS_128(kind, i) NB_SUMS_64(kind, i), NB_SUMS_64(kind, (i) + 8)
+#define NB_SUMS_48(kind, i) NB_SUMS_32(kind, i), NB_SUMS_16(kind, (i) + 4)
+#define NB_SUMS_96(kind, i) NB_SUMS_64(kind, i), NB_SUMS_32(kind, (i) + 8)
+#define NB_SUMS_256(kind, i) NB_SUMS_128(kind, i), NB_SUMS_128(kind, (i) + 16)
 #define NB_NAMES_8 "%0,%1,%2,%3"
 #define NB_NAMES_16 NB_NAMES_8 ",%4,%5,%6,%7"
 #define NB_NAMES_32 NB_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define NB_NAMES_64 NB_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define NB_NAMES_128 NB_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
-  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NB_NAMES_48 NB_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NB_NAMES_64 NB_NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NB_NAMES_96 NB_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NB_NAMES_128 NB_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NB_NAMES_256 NB_NAMES_128 \
+  ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87" \
+  ",%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109" \
+  ",%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 
 /// X(n, the A and B operands, the operand after them).
 #define NB_FOR_EACH_WIDTH(X) \
@@ -71,6 +79,9 @@ __device__ inline void pin(Element (&values)[Count]) {
 
 /// sums [64, n] += a [64, 16] · b [16, n]. Each warp has 16 rows, laid out as for mma_16x8x16.
 NB_FOR_EACH_WIDTH(NB_DEFINE_MULTIPLY)
+NB_DEFINE_MULTIPLY(48, "{%24,%25,%26,%27},%28", )
+NB_DEFINE_MULTIPLY(96, "{%48,%49,%50,%51},%52", )
+NB_DEFINE_MULTIPLY(256, "{%128,%129,%130,%131},%132", )
 // clang-format on
 
 }  // namespace nibblebench::sm90

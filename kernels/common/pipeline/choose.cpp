@@ -23,10 +23,12 @@ class Candidates {
   explicit Candidates(const Task& task) : task_(task) {
     if (task.m <= 16) add_gemv();
     if (task.info.use_hopper()) {
-      const int tokens = tokens_to_cover(task.m, 8, 128);
-      add_wgmma(tokens);
-      if (tokens >= 32) add_wgmma(tokens / 2);
-      if (tokens >= 128) add_wgmma(tokens / 4);
+      // Tiles that waste under half of their tokens, down to a quarter of the widest usual one.
+      const int covering = tokens_to_cover(task.m, 8, kWgmmaWidths.back());
+      const int fewest = std::min(covering, std::clamp(covering / 4, 16, 32));
+      for (const int tokens : kWgmmaWidths) {
+        if (tokens >= fewest && tokens <= covering) add_wgmma(tokens);
+      }
     } else if (ranked_.empty()) {
       add_mma();
     }
@@ -82,8 +84,11 @@ class Candidates {
     const std::int64_t n = std::int64_t{task_.blocks.channel_blocks} * kBlockChannels;
     const int processors = task_.info.processors;
     for (const int channels : {64, 128, 192, 256, 384}) {
-      add_with_stages({Kernel::persistent, channels, tokens}, 1);
-      add_with_stages({Kernel::balanced, channels, tokens}, 1);
+      for (const Kernel kernel : {Kernel::persistent, Kernel::balanced}) {
+        for (const bool direct : {false, true}) {
+          add_with_stages({.kernel = kernel, .channels = channels, .tokens = tokens, .direct = direct}, 1);
+        }
+      }
       const std::int64_t tiles = ceil_div(task_.m, tokens) * ceil_div(n, channels);
       for (const int split : {1, 2, 3, 4, 8}) {
         if (tiles * split > 3 * processors) break;
@@ -102,16 +107,15 @@ class Candidates {
 
 // Ranking takes longer than a small product does, so each thread remembers its latest answers.
 Tiling remembered_best(const Task& task) {
-  using Key = std::tuple<std::int64_t, int, int, int, double, int, bool, int, std::int64_t, bool, bool>;
+  using Key = std::tuple<std::int64_t, int, int, int, FormatTraits, double, int, std::int64_t, bool, bool>;
   thread_local std::array<std::pair<Key, Tiling>, 251> remembered{};
   const auto& [info, m, blocks, format, ragged_rows] = task;
   const Key key{m,
                 blocks.channel_blocks,
                 blocks.steps,
                 blocks.block_bytes,
-                format.decode_instructions,
-                format.most_groups,
-                format.has_gemv,
+                format,
+                info.memory_bytes_per_second,
                 info.processors,
                 info.shared_memory_bytes,
                 info.use_hopper(),

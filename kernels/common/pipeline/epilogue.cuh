@@ -59,6 +59,37 @@ class ColumnWriter {
   bool aligned_;
 };
 
+/// Stores the whole sums of a warp's strip from its registers. `channel` is the lane's first.
+template <class F, class Sum, int TokenTiles>
+__device__ inline void store_strip(const Sum (&sums)[TokenTiles][4], const typename F::Parameters& parameters,
+                                   const View& y, int channel, int first_token) {
+  const typename F::Finish finish(parameters, channel, static_cast<int>(y.cols));
+  const ColumnWriter writer(y, channel);
+  const auto token_of = [&](int i) { return first_token + i / 2 * 8 + static_cast<int>(threadIdx.x % 4) * 2; };
+  // All are finished first, or each of Finish's loads would wait behind the previous store.
+  std::uint32_t pairs[2 * TokenTiles];
+#pragma unroll
+  for (int i = 0; i < 2 * TokenTiles; ++i)
+    pairs[i] = finish_pair<F>(finish, as_quad(sums[i / 2]), i % 2, token_of(i), y);
+#pragma unroll
+  for (int i = 0; i < 2 * TokenTiles; ++i) writer.store(token_of(i) + i % 2, pairs[i]);
+}
+
+/// Puts a warp's sums for neighbouring strips among the partial sums of its block.
+template <class Sum, int Strips, int TokenTiles>
+__device__ inline void store_partials(const Sum (&sums)[Strips][TokenTiles][4], std::uint8_t* partials,
+                                      const PartialLayout& layout, int source, int first_strip) {
+  const int lane = static_cast<int>(threadIdx.x % kWarpSize);
+#pragma unroll
+  for (int s = 0; s < Strips; ++s) {
+#pragma unroll
+    for (int tile = 0; tile < TokenTiles; ++tile) {
+      const int offset = layout.offset(source, 4 * tile + lane % 4, 8 * (first_strip + s) + lane / 4);
+      *reinterpret_cast<float4*>(partials + offset) = as_quad(sums[s][tile]);
+    }
+  }
+}
+
 /// The part of y whose partial sums a block holds.
 struct OutputShare {
   int first_channel;

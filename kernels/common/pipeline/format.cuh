@@ -3,6 +3,8 @@
 //   using Multiply;            such as DenseMultiply
 //   using Parameters;          plain data that the launcher passes on
 //   kMostGroups;               the warpgroups that its registers leave room for at up to 16 tokens: 4, or 6 at 72 each
+//   kAllWidths;                optional: true builds Hopper's kernel for each of kWgmmaWidths, not only the basic ones
+//   kDecoderSize;              optional: medium by default
 //
 //   class Strip;               a warp's 16 channels of a block. Operand rows g and g + 8 are channels 2g and 2g + 1.
 //     Strip(parameters, strip, lane);
@@ -21,9 +23,24 @@
 
 #include "nibblebench/common/cuda/mma.cuh"
 #include "nibblebench/common/cuda/wgmma_sm90.cuh"
-#include "nibblebench/common/pipeline/operands.hpp"
+#include "nibblebench/common/pipeline/tiling.hpp"
 
 namespace nibblebench::pipeline {
+
+template <class F>
+concept HasAllWidths = F::kAllWidths;
+
+template <class F>
+constexpr DecoderSize kDecoderSizeOf = DecoderSize::medium;
+
+template <class F>
+  requires requires { F::kDecoderSize; }
+constexpr DecoderSize kDecoderSizeOf<F> = F::kDecoderSize;
+
+/// Whether the tensor cores' sums are too short to carry from step to step. Such a Multiply also has `start_afresh`,
+/// which is `start` on sums that count as zero.
+template <class F>
+concept PromotesSums = F::Multiply::kShortSums;
 
 /// Multiplies a strip's quarter of a step by 16-bit activations.
 template <class T>

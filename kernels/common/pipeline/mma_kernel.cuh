@@ -114,14 +114,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 
   __syncthreads();
-#pragma unroll
-  for (int s = 0; s < kWarpStrips; ++s) {
-#pragma unroll
-    for (int tile = 0; tile < Tokens / 8; ++tile) {
-      const int offset = layout.offset(k_group, 4 * tile + lane % 4, 8 * (first_strip + s) + lane / 4);
-      *reinterpret_cast<float4*>(stages + offset) = as_quad(sums[s][tile]);
-    }
-  }
+  store_partials(sums, stages, layout, k_group, first_strip);
   __syncthreads();
   reduce_and_store<F, 4>(parameters, operands.y, stages, layout,
                          output_share(operands.y, first_channel, first_token, Tokens), kThreads);

@@ -1,4 +1,4 @@
-// The three ways in which the Hopper kernel's sums leave its registers.
+// The ways in which the Hopper kernel's sums leave its registers.
 #pragma once
 
 #include <bit>
@@ -119,7 +119,18 @@ __device__ inline void stage_and_store(const Sum (&sums)[Blocks][TokenTiles][4],
   }
 }
 
-/// With a tile cut between two blocks: each warp passes its raw sums to the same warp of the next block, through the
+/// The same without shared memory. The warps then wait for their stores to be taken.
+template <class F, class Sum, int Blocks, int TokenTiles>
+__device__ inline void store_directly(const Sum (&sums)[Blocks][TokenTiles][4],
+                                      const typename F::Parameters& parameters, const View& y, const Job& job,
+                                      const Seat& seat) {
+#pragma unroll
+  for (int b = 0; b < Blocks; ++b) {
+    store_strip<F>(sums[b], parameters, y, job.first_channel + 2 * seat.channel_pair(b), job.first_token);
+  }
+}
+
+/// With a tile cut between blocks: each warp passes its raw sums to the same warp of the finishing block, through the
 /// workspace. The taker clears the flag again, and no 64-bit pattern but one counts as raised, so the workspace needs
 /// no clearing.
 template <class Sum, int Blocks, int TokenTiles>
@@ -142,7 +153,7 @@ class Handover {
     if (lane_ == 0) asm volatile("st.release.gpu.global.u64 [%0],%1;" ::"l"(flag_), "l"(kRaised) : "memory");
   }
 
-  __device__ void take(Sum (&sums)[Blocks][TokenTiles][4]) const {
+  __device__ void add_to(Sum (&sums)[Blocks][TokenTiles][4]) const {
     await_previous_kernel();  // whose flags may still be raised
     std::uint64_t flag = 0;
     while (flag != kRaised) asm volatile("ld.acquire.gpu.global.u64 %0,[%1];" : "=l"(flag) : "l"(flag_) : "memory");
@@ -150,10 +161,10 @@ class Handover {
     for (int i = 0; i < kQuads; ++i) {
       const uint4 quad = __ldcg(quads_ + i * kWarpSize);
       Sum(&to)[4] = sums[i / TokenTiles][i % TokenTiles];
-      to[0] = std::bit_cast<Sum>(quad.x);
-      to[1] = std::bit_cast<Sum>(quad.y);
-      to[2] = std::bit_cast<Sum>(quad.z);
-      to[3] = std::bit_cast<Sum>(quad.w);
+      to[0] += std::bit_cast<Sum>(quad.x);
+      to[1] += std::bit_cast<Sum>(quad.y);
+      to[2] += std::bit_cast<Sum>(quad.z);
+      to[3] += std::bit_cast<Sum>(quad.w);
     }
     __syncwarp();
     if (lane_ == 0) *flag_ = 0;

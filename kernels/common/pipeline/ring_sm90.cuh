@@ -3,6 +3,7 @@
 
 #include "nibblebench/common/cuda/async_sm90.cuh"
 #include "nibblebench/common/cuda/launch.cuh"
+#include "nibblebench/common/cuda/mma.cuh"
 #include "nibblebench/common/pipeline/schedule.hpp"
 
 namespace nibblebench::pipeline::hopper {
@@ -18,6 +19,7 @@ struct Plan {
   int box_tokens;      ///< A tile's, or all of them if they are fewer.
   int last_first_token;
   bool maps_y;  ///< Whether the copy engine can store y.
+  bool drains;  ///< See drains_each_step.
 };
 
 /// Shared memory: the barriers, a persistent kernel's output tile, each stage's activations, each stage's weights.
@@ -30,8 +32,7 @@ struct Ring {
 
   __device__ Ring(std::uint32_t base, const Tiling& tiling, int tokens, const Blocks& blocks)
       : barriers(base),
-        first_activations(base + kWgmmaBarrierBytes +
-                          (is_persistent(tiling.kernel) ? tiling.channels * tokens * 2 : 0)),
+        first_activations(base + kWgmmaBarrierBytes + (stages_outputs(tiling) ? tiling.channels * tokens * 2 : 0)),
         activation_bytes(tokens * kStepBytes),
         weight_bytes(tiling.channels / kBlockChannels * blocks.block_bytes),
         stages(tiling.stages) {}
@@ -67,7 +68,7 @@ struct Job : Segment {
 };
 
 /// Calls visit(job) for this thread block's work, in order. Every block has some. The copy engine is slow on rows
-/// that x does not have, so the last tile of tokens is moved back to overlap the one before; both store the same bits.
+/// that x does not have, so the last tile of tokens is moved back to overlap the one before.
 template <class Visit>
 __device__ inline void for_each_job(const Plan& plan, const Visit& visit) {
   Schedule::Cursor cursor = plan.schedule.start(static_cast<int>(blockIdx.x));
@@ -84,29 +85,31 @@ __device__ inline void init_barriers(const Ring& ring, const Plan& plan, int war
 #pragma unroll 1
   for (int slot = warp; slot < ring.stages; slot += warps) {
     ring.full(slot).init(2);
-    ring.empty(slot).init(plan.row_groups.value() * kStripsPerBlock);
+    // Every lane arrives for its own reads. That costs no more than one for each warp, and racecheck can follow it.
+    ring.empty(slot).init(plan.row_groups.value() * kStripsPerBlock * kWarpSize);
   }
   if (warp == warps - 1) ring.partials_received().init(1);
   sm90::publish_barriers();
 }
 
-/// Weights are constants, so this does not wait for the previous kernel. Blocks past the last channel are left as
-/// they are: their sums are never stored.
+/// Weights are constants, so this does not wait for the previous kernel. A tile's blocks past the last channel
+/// repeat the last one: their sums are never stored, but a sparse multiply is undefined on arbitrary bits.
 __device__ inline void load_weights(const Ring& ring, const Operands& operands, const Plan& plan) {
   const Blocks& blocks = operands.blocks;
   const int bytes = blocks.block_bytes;
   Turn turn;
   for_each_job(plan, [&](const Job& job) {
     const int first_block = job.first_channel / kBlockChannels;
-    const int present = min(plan.tiling.channels / kBlockChannels, blocks.channel_blocks - first_block);
+    const int last = blocks.channel_blocks - 1 - first_block;
     const std::uint8_t* from = operands.weights + blocks.offset(first_block, job.first_step);
 #pragma unroll 1
     for (int step = 0; step < job.steps; ++step, from += bytes, turn.advance(1, ring.stages)) {
       ring.empty(turn.slot).wait(turn.parity ^ 1);
-      ring.full(turn.slot).arrive_expecting(present * bytes);
+      ring.full(turn.slot).arrive_expecting(ring.weight_bytes);
 #pragma unroll 1
-      for (int b = 0; b < present; ++b) {
-        sm90::copy_bytes(ring.weights(turn.slot) + b * bytes, from + blocks.offset(b, 0), bytes, ring.full(turn.slot));
+      for (int b = 0; b < plan.tiling.channels / kBlockChannels; ++b) {
+        sm90::copy_bytes(ring.weights(turn.slot) + b * bytes, from + blocks.offset(min(b, last), 0), bytes,
+                         ring.full(turn.slot));
       }
     }
   });

@@ -48,9 +48,9 @@ struct Segment {
 };
 
 /// Clusters take the first `whole_tiles` in turn, each block of a cluster its share of the steps. The steps of the
-/// remaining tiles are dealt out in even runs. A block works through its run backwards: it first does the head of a
-/// tile and hands those sums to the next block, and last continues from the sums of the previous block. So a block
-/// waits only for one that started before it, and a tile's steps are summed in the order of K.
+/// remaining tiles are dealt out in even runs. A block works through its run backwards, so only the first segment can
+/// leave a tile unfinished: it hands those sums over. The block that has a tile's last step adds, to its own, the sums
+/// of the blocks before it. So a block waits only for ones that started earlier, and the order of a sum is fixed.
 struct Schedule {
   int clusters;
   int whole_tiles;
@@ -60,6 +60,16 @@ struct Schedule {
   Divisor steps;
 
   [[nodiscard]] constexpr int blocks() const { return clusters * split.value(); }
+
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr int run_of(int block) const {
+    return run + (block < longer_runs ? 1 : 0);
+  }
+
+  /// Calls visit(giver) for each block that has some of the steps before a segment of this block's, nearest first.
+  template <class Visit>
+  NIBBLEBENCH_HOST_DEVICE constexpr void for_each_giver(int block, const Segment& segment, const Visit& visit) const {
+    for (int before = segment.first_step; before > 0; before -= run_of(block)) visit(--block);
+  }
 
   /// A block's place in its work.
   struct Cursor {
@@ -71,7 +81,7 @@ struct Schedule {
 
   [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr Cursor start(int block) const {
     const int first = block * run + (block < longer_runs ? block : longer_runs);
-    return {block / split, block % split, first, first + run + (block < longer_runs ? 1 : 0)};
+    return {block / split, block % split, first, first + run_of(block)};
   }
 
   NIBBLEBENCH_HOST_DEVICE constexpr Segment next(Cursor& at) const {
@@ -90,9 +100,18 @@ struct Schedule {
   }
 };
 
+/// SMs on cut tiles are at different places along K and share little in L2, so only the last round is cut; and the one
+/// before it too if many SMs would otherwise share a tile.
+constexpr int balanced_cut_tiles(int tiles, int processors) {
+  const int last_round = tiles % processors;
+  return tiles < processors || last_round == 0 || 2 * last_round >= processors ? last_round : processors + last_round;
+}
+
 constexpr Schedule schedule_of(const Tiling& tiling, int tiles, int steps, int processors) {
-  const int clusters = is_persistent(tiling.kernel) ? std::min(tiles, processors) : tiles;
-  const int cut_tiles = tiling.kernel == Kernel::balanced ? clusters + tiles % clusters : 0;
+  const bool balanced = tiling.kernel == Kernel::balanced;
+  int clusters = tiles;
+  if (is_persistent(tiling.kernel)) clusters = balanced ? processors : std::min(tiles, processors);
+  const int cut_tiles = balanced ? balanced_cut_tiles(tiles, processors) : 0;
   const int cut_steps = cut_tiles * steps;
   return {clusters,      tiles - cut_tiles, cut_steps / clusters, cut_steps % clusters, Divisor(tiling.split),
           Divisor(steps)};

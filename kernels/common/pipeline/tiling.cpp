@@ -13,6 +13,7 @@ namespace nibblebench::pipeline {
 namespace {
 
 constexpr std::array<std::string_view, 5> kKernelNames{"gemv", "mma", "wgmma", "persistent", "balanced"};
+constexpr std::string_view kDirect = "-direct";
 constexpr int kWidestTile = 384;
 
 bool among(int value, std::initializer_list<int> choices) { return std::ranges::find(choices, value) != choices.end(); }
@@ -43,19 +44,23 @@ bool mma_is_legal(const Tiling& t) {
 
 bool wgmma_is_legal(const Tiling& t, const Task& task) {
   constexpr int kLargestCluster = 8;
-  if (!task.info.use_hopper() || !among(t.tokens, {8, 16, 32, 64, 128}) || t.split > kLargestCluster) return false;
+  if (!task.info.use_hopper() || t.split > kLargestCluster) return false;
+  if (std::ranges::count(kWgmmaWidths, t.tokens) == 0 || !(is_basic_width(t.tokens) || task.format.all_widths))
+    return false;
   const int blocks = wgmma_group_blocks(t);
   const int groups = t.channels / (blocks * kBlockChannels) * t.k_groups;
+  if (wgmma_moves_registers(t.tokens, blocks) && groups != 2) return false;
   // A team gives up a stage only once it has begun its next, and always returns to the same stages.
   const bool stages_fit = t.stages >= 2 * t.k_groups && t.stages % t.k_groups == 0 && t.stages <= kWgmmaMostStages;
   return t.channels % (blocks * kBlockChannels) == 0 && stages_fit && t.split * t.k_groups <= task.blocks.steps &&
          groups <= std::min(wgmma_most_groups(t.tokens, blocks), task.format.most_groups);
 }
 
-// Every SM must have at least a tile's steps, so that the sums it continues from are ready when it needs them.
+// Every SM must have a step, and the workspace room for its sums.
 bool can_balance(const Tiling& t, const Task& task) {
-  const int tiles = tile_order(t, task.m, std::int64_t{task.blocks.channel_blocks} * kBlockChannels).count;
-  return tiles > task.info.processors && std::int64_t{t.channels} * t.tokens <= handover_sums(task.m);
+  const std::int64_t tiles = tile_order(t, task.m, std::int64_t{task.blocks.channel_blocks} * kBlockChannels).count;
+  return t.tokens >= kFewestBalancedTokens && tiles * task.blocks.steps >= task.info.processors &&
+         std::int64_t{t.channels} * t.tokens <= handover_sums(task.m);
 }
 
 }  // namespace
@@ -66,6 +71,7 @@ std::string text_of(const Tiling& tiling) {
   if (tiling.k_groups != 1) text += fmt::format("-k{}", tiling.k_groups);
   if (tiling.split != 1) text += fmt::format("-split{}", tiling.split);
   if (tiling.stages != 0) text += fmt::format("-stages{}", tiling.stages);
+  if (tiling.direct) text += kDirect;
   return text;
 }
 
@@ -79,6 +85,7 @@ std::optional<Tiling> parse_tiling(std::string_view text) {
   take_field(rest, "-k", tiling.k_groups);
   take_field(rest, "-split", tiling.split);
   take_field(rest, "-stages", tiling.stages);
+  tiling.direct = rest == kDirect;
   return text_of(tiling) == text ? std::optional(tiling) : std::nullopt;
 }
 
@@ -90,7 +97,8 @@ std::size_t workspace_bytes(const DeviceInfo& info, std::int64_t m) {
 int threads_of(const Tiling& tiling) {
   if (!is_wgmma(tiling.kernel)) return 32 * (tiling.kernel == Kernel::gemv ? tiling.k_groups : kMmaWarps);
   const int blocks = wgmma_group_blocks(tiling);
-  return 128 * tiling.channels / (blocks * kBlockChannels) * tiling.k_groups + wgmma_loader_threads(blocks);
+  return 128 * tiling.channels / (blocks * kBlockChannels) * tiling.k_groups +
+         wgmma_loader_threads(blocks, tiling.tokens);
 }
 
 int shared_bytes_of(const Tiling& tiling, const Blocks& blocks) {
@@ -98,14 +106,16 @@ int shared_bytes_of(const Tiling& tiling, const Blocks& blocks) {
       tiling.stages * (tiling.tokens * kStepBytes + tiling.channels / kBlockChannels * blocks.block_bytes);
   const int barriers = is_wgmma(tiling.kernel) ? kWgmmaBarrierBytes : 0;
   // A persistent kernel stores one tile while it loads the next. In the others, partial sums replace the stages.
-  if (is_persistent(tiling.kernel)) return barriers + stages + tiling.channels * tiling.tokens * 2;
+  if (is_persistent(tiling.kernel))
+    return barriers + stages + (tiling.direct ? 0 : tiling.channels * tiling.tokens * 2);
   return barriers + std::max(stages, partial_layout(tiling).bytes());
 }
 
 bool is_legal(const Tiling& tiling, const Task& task) {
   const auto within = [](int value, int most) { return value >= 1 && value <= most; };
   if (!within(tiling.channels, kWidestTile) || !within(tiling.k_groups, 32) || !within(tiling.split, 32)) return false;
-  if (is_persistent(tiling.kernel) && tiling.k_groups * tiling.split != 1) return false;
+  if (is_persistent(tiling.kernel) ? tiling.k_groups * tiling.split != 1 : tiling.direct) return false;
+  if (tiling.direct && std::int64_t{tiling.channels} * tiling.tokens != kLargestTile) return false;
   if (tiling.kernel == Kernel::gemv && !gemv_is_legal(tiling, task)) return false;
   if (tiling.kernel == Kernel::mma && !mma_is_legal(tiling)) return false;
   if (is_wgmma(tiling.kernel) && !wgmma_is_legal(tiling, task)) return false;

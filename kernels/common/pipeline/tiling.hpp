@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,7 +19,7 @@ enum class Kernel : std::uint8_t {
   mma,         ///< Ampere and later.
   wgmma,       ///< Hopper: a cluster of blocks for each tile.
   persistent,  ///< Hopper: a block for each SM, which takes whole tiles in turn.
-  balanced,    ///< As `persistent`, but the last tiles are cut along K so that all SMs finish together.
+  balanced,    ///< As `persistent`, but the last tiles, or all if they are few, are cut along K into even shares.
 };
 
 constexpr bool is_wgmma(Kernel kernel) { return kernel >= Kernel::wgmma; }
@@ -29,22 +30,36 @@ struct Tiling {
   Kernel kernel = Kernel::gemv;
   int channels = kStripChannels;
   int tokens = 8;
-  int k_groups = 1;  ///< Teams of warps in a block, which take turns along K.
-  int split = 1;     ///< Blocks in a cluster, each with a range of K.
-  int stages = 0;    ///< Steps that shared memory holds at once.
+  int k_groups = 1;     ///< Teams of warps in a block, which take turns along K.
+  int split = 1;        ///< Blocks in a cluster, each with a range of K.
+  int stages = 0;       ///< Steps that shared memory holds at once.
+  bool direct = false;  ///< The largest persistent tiles may store y from registers, to leave room for a stage more.
 
   bool operator==(const Tiling&) const = default;
 };
 
+/// Whether outputs pass through a tile of shared memory that is kept for them.
+NIBBLEBENCH_HOST_DEVICE constexpr bool stages_outputs(const Tiling& tiling) {
+  return is_persistent(tiling.kernel) && !tiling.direct;
+}
+
 /// Such as "wgmma-128x64-k2-split2-stages6".
 std::string text_of(const Tiling& tiling);
 std::optional<Tiling> parse_tiling(std::string_view text);
+
+/// By the registers and instructions that it takes.
+enum class DecoderSize : std::uint8_t { small, medium, large };
 
 /// What the choice of a tiling needs to know about a format.
 struct FormatTraits {
   double decode_instructions = 26;  ///< For a warp's quarter of a step.
   int most_groups = 4;              ///< The format's kMostGroups.
   bool has_gemv = false;
+  bool all_widths = false;                         ///< The format's kAllWidths.
+  bool sparse = false;                             ///< Its multiplies take half the time.
+  DecoderSize decoder_size = DecoderSize::medium;  ///< The format's kDecoderSize.
+
+  bool operator==(const FormatTraits&) const = default;
 };
 
 /// One product on one device.
@@ -79,10 +94,10 @@ constexpr PartialLayout partial_layout(const Tiling& tiling) {
 
 constexpr int kGemvMostWarps = 16;
 
-/// A thread's allowance, which decides how many warps an SM holds.
-constexpr int gemv_registers(int channels, int tokens) {
-  if (channels * tokens == 128) return 48;
-  return channels * tokens == 256 ? 72 : 96;
+/// A thread's allowance, which decides how many warps an SM holds. Each is what the kernel takes, rounded up to 8.
+constexpr int gemv_registers(int channels, int tokens, DecoderSize decoder = DecoderSize::medium) {
+  constexpr std::array<std::array<int, 4>, 3> kByTile{{{48, 64, 72, 88}, {48, 72, 72, 96}, {56, 80, 80, 112}}};
+  return kByTile.at(static_cast<std::size_t>(decoder)).at((tokens > 8 ? 2 : 0) + (channels > kStripChannels ? 1 : 0));
 }
 
 constexpr int kMmaWarps = 8;
@@ -93,6 +108,10 @@ constexpr int kWgmmaMostStages = 16;
 constexpr int kWgmmaBarrierBytes = 1024;  ///< Keeps what follows aligned for its swizzle.
 constexpr int kLargestTile = 256 * 128;
 
+/// The tokens of a tile. Each is a kernel for every format that has it, so most have only the powers of two up to 128.
+inline constexpr std::array<int, 8> kWgmmaWidths{8, 16, 32, 48, 64, 96, 128, 256};
+constexpr bool is_basic_width(int tokens) { return 128 % tokens == 0; }
+
 /// The warpgroups whose registers fit an SM, when each sums `blocks` weight blocks for this many tokens.
 constexpr int wgmma_most_groups(int tokens, int blocks) {
   const int sums = tokens * blocks / 2;
@@ -100,13 +119,27 @@ constexpr int wgmma_most_groups(int tokens, int blocks) {
   return sums > 8 ? 4 : 6;
 }
 
-/// The weight blocks of each warpgroup. The largest tile has two warpgroups of two.
+/// The weight blocks of each warpgroup: two where the registers of four warpgroups would not fit.
 constexpr int wgmma_group_blocks(const Tiling& tiling) {
-  return tiling.tokens == 128 && tiling.channels / kBlockChannels * tiling.k_groups == 4 ? 2 : 1;
+  return tiling.tokens > 64 && tiling.tokens <= 128 && tiling.channels / kBlockChannels * tiling.k_groups == 4 ? 2 : 1;
 }
 
+/// Whether the warps that multiply need the registers of those that load.
+NIBBLEBENCH_HOST_DEVICE constexpr bool wgmma_moves_registers(int tokens, int blocks) { return tokens * blocks > 128; }
+
 /// Two warps load. Where they hand their registers to the others, that takes a whole warpgroup.
-constexpr int wgmma_loader_threads(int blocks) { return blocks == 2 ? 128 : 64; }
+constexpr int wgmma_loader_threads(int blocks, int tokens = 128) {
+  return wgmma_moves_registers(tokens, blocks) ? 128 : 64;
+}
+
+/// A warpgroup usually keeps a stage until it has begun the next. In a short ring that starves the loaders, so it
+/// finishes each step and gives the stage back at once, while another warpgroup has the tensor cores. Its next decoding
+/// then overlaps none of its own multiplies, which with three stages pays only for a small decoder.
+constexpr int kFewestDrainingTokens = 64;
+constexpr bool drains_each_step(const Tiling& tiling, DecoderSize decoder) {
+  const int short_ring = decoder == DecoderSize::small ? 3 : 2;
+  return tiling.tokens >= kFewestDrainingTokens && tiling.stages <= short_ring * tiling.k_groups;
+}
 
 /// A balanced kernel's workspace is, for each SM, a flag for every warp; then for each SM one tile of sums.
 constexpr int kHandoverFlags = 32;

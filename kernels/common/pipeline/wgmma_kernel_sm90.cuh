@@ -9,6 +9,11 @@
 namespace nibblebench::pipeline {
 namespace hopper {
 
+/// Where a quarter's inputs lie in a stage, in the units of a descriptor.
+__device__ constexpr int quarter_offset(int tokens, int quarter) {
+  return (quarter / 2 * tokens * kStepBytes / 2 + quarter % 2 * kQuarterBytes) / 16;
+}
+
 /// Decodes half a step and starts its multiplies, then waits for those of the previous half, so that the two overlap.
 template <class F, int Blocks, int TokenTiles>
 __device__ inline void multiply_half(typename F::Multiply::Sum (&sums)[Blocks][TokenTiles][4],
@@ -25,9 +30,9 @@ __device__ inline void multiply_half(typename F::Multiply::Sum (&sums)[Blocks][T
   sm90::begin_multiplies();
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    const int offset = half * TokenTiles * 8 * kStepBytes / 2 + i * kQuarterBytes;
+    const int offset = quarter_offset(8 * TokenTiles, 2 * half + i);
 #pragma unroll
-    for (int b = 0; b < Blocks; ++b) F::Multiply::start(sums[b], a[i][b], x + offset / 16);
+    for (int b = 0; b < Blocks; ++b) F::Multiply::start(sums[b], a[i][b], x + offset);
   }
   sm90::commit_multiplies();
   sm90::await_multiplies<1>();
@@ -37,10 +42,8 @@ __device__ inline void multiply_half(typename F::Multiply::Sum (&sums)[Blocks][T
 template <class F, int Blocks, int TokenTiles>
 __device__ inline void multiply_steps(typename F::Multiply::Sum (&sums)[Blocks][TokenTiles][4],
                                       typename F::Strip (&strips)[2], const Ring& ring, Turn& turn, int steps,
-                                      int k_groups, int block_bytes, const Seat& seat) {
-  const auto release = [&](int slot) {
-    if (sm90::elect_one()) ring.empty(slot).arrive();
-  };
+                                      const Plan& plan, int block_bytes, const Seat& seat) {
+  const int k_groups = plan.tiling.k_groups;
   sm90::pin(sums);
   int previous_slot = -1;
   int left = steps - seat.k_group;
@@ -51,22 +54,65 @@ __device__ inline void multiply_steps(typename F::Multiply::Sum (&sums)[Blocks][
     for (int b = 0; b < Blocks; ++b) strips[b].load(ring.weights(turn.slot) + (seat.first_block + b) * block_bytes);
     const std::uint64_t x = sm90::describe_swizzled(ring.activations(turn.slot));
     multiply_half<F>(sums, strips, x, 0);
-    if (previous_slot >= 0) release(previous_slot);
+    if (previous_slot >= 0) ring.empty(previous_slot).arrive();
     multiply_half<F>(sums, strips, x, 1);
     previous_slot = turn.slot;
+    if (8 * TokenTiles >= kFewestDrainingTokens && plan.drains) {
+      sm90::await_multiplies<0>();
+      ring.empty(turn.slot).arrive();
+      previous_slot = -1;
+    }
     turn.advance(k_groups, ring.stages);
     left -= k_groups;
   } while (left > 0);
   sm90::await_multiplies<0>();
   sm90::pin(sums);
-  release(previous_slot);
+  if (previous_slot >= 0) ring.empty(previous_slot).arrive();
+}
+
+/// The same where each step's sums must start from zero and be added in f32. While one warpgroup adds, the other has
+/// the tensor cores.
+template <class F, int Blocks, int TokenTiles>
+__device__ inline void multiply_steps_apart(typename F::Multiply::Sum (&sums)[Blocks][TokenTiles][4],
+                                            typename F::Strip (&strips)[2], const Ring& ring, Turn& turn, int steps,
+                                            const Plan& plan, int block_bytes, const Seat& seat) {
+  const int k_groups = plan.tiling.k_groups;
+  float part[TokenTiles][4] = {};
+#pragma unroll 1
+  for (int step = seat.k_group; step < steps; step += k_groups, turn.advance(k_groups, ring.stages)) {
+    ring.full(turn.slot).wait(turn.parity);
+    const std::uint64_t x = sm90::describe_swizzled(ring.activations(turn.slot));
+#pragma unroll
+    for (int b = 0; b < Blocks; ++b) {
+      strips[0].load(ring.weights(turn.slot) + (seat.first_block + b) * block_bytes);
+      typename F::Multiply::Operand a[kQuarters];
+#pragma unroll
+      for (int quarter = 0; quarter < kQuarters; ++quarter) a[quarter] = strips[0].decode(quarter);
+#pragma unroll
+      for (auto& operand : a) sm90::pin(operand.registers);
+      sm90::pin(part);
+      sm90::begin_multiplies();
+      F::Multiply::start_afresh(part, a[0], x);
+#pragma unroll
+      for (int quarter = 1; quarter < kQuarters; ++quarter) {
+        F::Multiply::start(part, a[quarter], x + quarter_offset(8 * TokenTiles, quarter));
+      }
+      sm90::commit_multiplies();
+      sm90::await_multiplies<0>();
+      sm90::pin(part);
+      if (b == Blocks - 1) ring.empty(turn.slot).arrive();
+#pragma unroll
+      for (int i = 0; i < 4 * TokenTiles; ++i) sums[b][i / 4][i % 4] += part[i / 4][i % 4];
+      sm90::pin(sums[b]);
+    }
+  }
 }
 
 /// What the kernel takes, all of it in constant memory.
 template <class F>
 struct Arguments {
   CUtensorMap x_map;
-  CUtensorMap y_map;
+  CUtensorMap y_maps[2];  ///< Of the rows before the last tile of tokens, and of all.
   Operands operands;
   Plan plan;
   typename F::Parameters parameters;
@@ -89,22 +135,34 @@ __device__ inline void multiply_jobs(const Arguments<F>& arguments, const Ring& 
   for_each_job(plan, [&](const Job& job) {
     prefetch_finish<F>(parameters, operands.y, job.first_channel, plan.tiling.channels);
     Sum sums[Blocks][Tokens / 8][4] = {};
-    if (kCanBalance && persistent && job.first_step > 0) Relay(operands.workspace, block - 1, plan, seat).take(sums);
-    multiply_steps<F>(sums, strips, ring, turn, job.steps, plan.tiling.k_groups, operands.blocks.block_bytes, seat);
-    if (!persistent) {
-      combine_and_store<F>(sums, ring, shared + kWgmmaBarrierBytes, parameters, operands.y, plan, job, seat);
-    } else if (kCanBalance && job.first_step + job.steps < operands.blocks.steps) {
-      Relay(operands.workspace, block, plan, seat).give(sums);
+    if constexpr (PromotesSums<F>) {
+      multiply_steps_apart<F>(sums, strips, ring, turn, job.steps, plan, operands.blocks.block_bytes, seat);
     } else {
-      stage_and_store<F>(sums, ring, parameters, operands.y, arguments.y_map, plan, job, seat);
+      multiply_steps<F>(sums, strips, ring, turn, job.steps, plan, operands.blocks.block_bytes, seat);
     }
+    if (!persistent) {
+      return combine_and_store<F>(sums, ring, shared + kWgmmaBarrierBytes, parameters, operands.y, plan, job, seat);
+    }
+    if constexpr (kCanBalance) {
+      const auto relay = [&](int giver) { return Relay(operands.workspace, giver, plan, seat); };
+      if (job.first_step + job.steps < operands.blocks.steps) return relay(block).give(sums);
+      plan.schedule.for_each_giver(block, job, [&](int giver) { relay(giver).add_to(sums); });
+    }
+    // Tiles that overlap may be cut differently, and so differ in their last bits. Only the later stores those rows.
+    const bool is_last = job.first_token == plan.last_first_token;
+    View y = operands.y;
+    if (!is_last) y.rows = plan.last_first_token;
+    if constexpr (Tokens * Blocks * 2 * kBlockChannels == kLargestTile) {
+      if (plan.tiling.direct) return store_directly<F>(sums, parameters, y, job, seat);
+    }
+    stage_and_store<F>(sums, ring, parameters, y, arguments.y_maps[is_last ? 1 : 0], plan, job, seat);
   });
   sm90::await_store_reads();  // shared memory must outlive them
 }
 
 template <class F, int Tokens, int Blocks>
-constexpr int kMostThreads =
-    std::min(wgmma_most_groups(Tokens, Blocks), F::kMostGroups) * sm90::kWarpgroupSize + wgmma_loader_threads(Blocks);
+constexpr int kMostThreads = std::min(wgmma_most_groups(Tokens, Blocks), F::kMostGroups) * sm90::kWarpgroupSize +
+                             wgmma_loader_threads(Blocks, Tokens);
 
 template <class F, int Tokens, int Blocks>
 __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
@@ -123,12 +181,13 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
   release_next_kernel();
 
   if (loader >= 0) {
-    if constexpr (Blocks == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if constexpr (wgmma_moves_registers(Tokens, Blocks)) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (loader == 0 && sm90::elect_one()) load_weights(ring, arguments.operands, plan);
     if (loader == 1 && sm90::elect_one()) load_activations(ring, arguments.x_map, plan);
   } else {
-    if constexpr (Blocks == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    if (warp == 0 && plan.maps_y) sm90::prefetch_map(arguments.y_map);
+    if constexpr (wgmma_moves_registers(Tokens, Blocks)) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if (warp == 0 && plan.maps_y && plan.last_first_token > 0) sm90::prefetch_map(arguments.y_maps[0]);
+    if (warp == 1 && plan.maps_y) sm90::prefetch_map(arguments.y_maps[1]);
     const int group = warp / kStripsPerBlock;
     const Seat seat{warp, static_cast<int>(threadIdx.x % kWarpSize), group / plan.row_groups,
                     group % plan.row_groups * Blocks};
@@ -138,6 +197,12 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
 
 template <class F>
 auto kernel_for(const Tiling& tiling) {
+  const bool two_blocks = wgmma_group_blocks(tiling) == 2;
+  if constexpr (HasAllWidths<F>) {
+    if (tiling.tokens == 48) return wgmma_gemm<F, 48, 1>;
+    if (tiling.tokens == 96) return two_blocks ? wgmma_gemm<F, 96, 2> : wgmma_gemm<F, 96, 1>;
+    if (tiling.tokens == 256) return wgmma_gemm<F, 256, 1>;
+  }
   switch (tiling.tokens) {
     case 8:
       return wgmma_gemm<F, 8, 1>;
@@ -148,7 +213,7 @@ auto kernel_for(const Tiling& tiling) {
     case 64:
       return wgmma_gemm<F, 64, 1>;
     default:
-      return wgmma_group_blocks(tiling) == 2 ? wgmma_gemm<F, 128, 2> : wgmma_gemm<F, 128, 1>;
+      return two_blocks ? wgmma_gemm<F, 128, 2> : wgmma_gemm<F, 128, 1>;
   }
 }
 
@@ -168,10 +233,16 @@ void launch_wgmma(const DeviceInfo& info, const Operands& operands, const typena
                           .row_groups = Divisor(tiling.channels / (wgmma_group_blocks(tiling) * kBlockChannels)),
                           .box_tokens = box_tokens,
                           .last_first_token = static_cast<int>(y.rows) - box_tokens,
-                          .maps_y = is_persistent(tiling.kernel) && has_aligned_rows(y)};
+                          .maps_y = stages_outputs(tiling) && has_aligned_rows(y),
+                          .drains = drains_each_step(tiling, kDecoderSizeOf<F>)};
+  const auto map_y = [&](std::int64_t rows) {
+    return plan.maps_y && rows > 0 ? sm90::map_swizzled_boxes(y.slice_rows(0, rows), tiling.tokens) : CUtensorMap{};
+  };
   const hopper::Arguments<F> arguments{sm90::map_swizzled_boxes(operands.x, box_tokens),
-                                       plan.maps_y ? sm90::map_swizzled_boxes(y, tiling.tokens) : CUtensorMap{},
-                                       operands, plan, parameters};
+                                       {map_y(plan.last_first_token), map_y(y.rows)},
+                                       operands,
+                                       plan,
+                                       parameters};
   const LaunchShape shape{dim3(plan.schedule.blocks()), threads_of(tiling),
                           static_cast<std::size_t>(shared_bytes_of(tiling, operands.blocks)), tiling.split};
   launch(hopper::kernel_for<F>(tiling), shape, stream, arguments);

@@ -57,6 +57,8 @@ struct Format {
   using Multiply = pipeline::DenseMultiply<T>;
   using Parameters = cuda::Parameters;
   static constexpr bool kSmallGroups = SmallGroups;
+  static constexpr auto kDecoderSize = decoder_size(std::is_same_v<Decoder, PrescaledDecoder<T>>, SmallGroups);
+  static constexpr bool kAllWidths = true;
   static constexpr int kMostGroups = most_groups(SmallGroups);
 
   class Strip {

@@ -15,7 +15,11 @@ inline pipeline::Task task_of(const DeviceInfo& info, const Layout& layout, std:
   return {info,
           m,
           blocks_of(layout),
-          {instructions, most_groups(small_groups), true},
+          {.decode_instructions = instructions,
+           .most_groups = most_groups(small_groups),
+           .has_gemv = true,
+           .all_widths = true,
+           .decoder_size = decoder_size(can_prescale(layout), small_groups)},
           layout.k % 64 != 0 && layout.k % 8 == 0 && !layout.reordered};
 }
 

@@ -118,8 +118,7 @@ __device__ inline void multiply_piece(float (&sums)[TokenTiles][4], const uint4&
 }
 
 template <class F, int Strips, int TokenTiles>
-__global__ void __maxnreg__(pipeline::gemv_registers(Strips* kStripChannels, TokenTiles * 8) +
-                            (F::kSmallGroups ? 16 : 0))
+__global__ void __maxnreg__(pipeline::gemv_registers(Strips* kStripChannels, TokenTiles * 8, F::kDecoderSize))
     gemv(const __grid_constant__ pipeline::Operands operands, const __grid_constant__ Parameters parameters,
          pipeline::TileOrder order) {
   extern __shared__ __align__(16) std::uint8_t partials[];
@@ -154,14 +153,7 @@ __global__ void __maxnreg__(pipeline::gemv_registers(Strips* kStripChannels, Tok
   }
 
   const pipeline::PartialLayout layout{warps, TokenTiles * 4, Divisor(Strips * 8)};
-#pragma unroll
-  for (int s = 0; s < Strips; ++s) {
-#pragma unroll
-    for (int tile = 0; tile < TokenTiles; ++tile) {
-      const int offset = layout.offset(warp, 4 * tile + lane % 4, 8 * s + lane / 4);
-      *reinterpret_cast<float4*>(partials + offset) = pipeline::as_quad(sums[s][tile]);
-    }
-  }
+  pipeline::store_partials(sums, partials, layout, warp, 0);
   __syncthreads();
   pipeline::reduce_and_store<F, 1>(parameters, operands.y, partials, layout,
                                    pipeline::output_share(operands.y, first_channel, first_token, TokenTiles * 8),

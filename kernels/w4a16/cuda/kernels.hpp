@@ -25,6 +25,11 @@ struct Call {
 /// Several sets of scales take registers that six warpgroups do not have.
 constexpr int most_groups(bool small_groups) { return small_groups ? 4 : 6; }
 
+constexpr pipeline::DecoderSize decoder_size(bool prescaled, bool small_groups) {
+  if (prescaled) return pipeline::DecoderSize::small;
+  return small_groups ? pipeline::DecoderSize::large : pipeline::DecoderSize::medium;
+}
+
 void launch_gemv(const Call& call);
 void launch_mma(const Call& call);
 void launch_wgmma(const DeviceInfo& info, const Call& call);
