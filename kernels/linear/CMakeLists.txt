@@ -5,9 +5,10 @@ nibblebench_family(linear
     cuda/packers.cpp
   PRIVATE nibblebench::dense
   CUDA_SOURCES
-    cuda/fp8_product.cpp cuda/loop_product.cpp cuda/prepare.cpp cuda/stages.cpp cuda/wide_product.cpp
+    cuda/fp8_product.cpp cuda/loop_layer.cpp cuda/loop_product.cpp cuda/prepare.cpp cuda/stages.cpp
+    cuda/wide_product.cpp
     cuda/mma.cu cuda/passes.cu cuda/setup.cu cuda/wgmma_bf16_sm90.cu cuda/wgmma_f16_sm90.cu cuda/wgmma_int8_sm90.cu
-    cuda/wgmma_folded_sm90.cu cuda/wide_int8_sm90.cu cuda/quantizers.cu
+    cuda/wgmma_folded_sm90.cu cuda/wide_sm90.cu cuda/quantizers.cu
     cuda/sparse/mma.cu cuda/sparse/product.cpp cuda/sparse/tiles.cu cuda/sparse/tiles_sm90.cu
-    cuda/sparse/wgmma_sm90.cu
+    cuda/sparse/tiles_gemv.cu cuda/sparse/two_of_four.cpp cuda/sparse/wgmma_sm90.cu
   CUDA_PRIVATE CUDA::cublasLt)

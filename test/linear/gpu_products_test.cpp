@@ -78,15 +78,18 @@ TEST_CASE("narrow bf16 weights are right whether or not their zeros fold into sh
   }
 }
 
-TEST_CASE("the wide int8 kernel is right at the edges of its tiles and its ring", "[linear][cuda]") {
+TEST_CASE("the wide kernel is right at the edges of its tiles and its ring", "[linear][cuda]") {
   require_hopper();
-  const linear::Recipe recipe = parse_recipe("int8dq");
   const Config wide = "wide-256x256";
-  check_config(gpu(), {recipe, 1, 1, 1, DType::f16}, wide);
-  check_config(gpu(), {recipe, 129, 513, 257, DType::bf16, Layer::ln_linear_sigmoid}, wide);
-  check_config(gpu(), {recipe, 256, 1152, 264, DType::f16, Layer::ln_linear_sigmoid, false}, wide);
-  check_config(gpu(), {recipe, 1300, 136, 3080, DType::bf16}, wide);  // more tiles than pairs of SMs
-  for (const std::int64_t stride : {257, 264}) check_with_stride({recipe, 70, 256, 256}, wide, stride);
+  for (const char* name : {"int8dq", "float8dq-tensor", "float8dq-row"}) {
+    const linear::Recipe recipe = parse_recipe(name);
+    check_config(gpu(), {recipe, 1, 1, 1, DType::f16}, wide);
+    check_config(gpu(), {recipe, 129, 513, 257, DType::bf16, Layer::ln_linear_sigmoid}, wide);
+    check_config(gpu(), {recipe, 256, 1152, 264, DType::f16, Layer::ln_linear_sigmoid, false}, wide);
+    check_config(gpu(), {recipe, 1300, 136, 3080, DType::bf16}, wide);  // more tiles than pairs of SMs
+    check_config(gpu(), {recipe, 200, 28672, 256, DType::f16}, wide);   // too long for the fp8 tensor cores' own sums
+    for (const std::int64_t stride : {257, 264}) check_with_stride({recipe, 70, 256, 256}, wide, stride);
+  }
 }
 
 TEST_CASE("cuBLASLt's fp8 product takes any shape and any y", "[linear][cuda]") {

@@ -65,7 +65,8 @@ TEST_CASE("packed 2:4 weights hold each kept value and its place", "[linear]") {
   for (const auto& [name, kind] : {std::pair{"baseline", Kind::half},
                                    {"marlin", Kind::int4},
                                    {"int8dq", Kind::int8},
-                                   {"float8dq", Kind::fp8_as_bf16}}) {
+                                   {"float8dq", Kind::fp8_as_bf16},
+                                   {"float8dq", Kind::fp8}}) {
     const Quantized weights = compress(test::cpu(), w, parse_recipe(name, Sparsity::two_of_four));
     const pipeline::Blocks blocks = blocks_of(kind, kK, kN);
     const std::vector<std::uint8_t> packed = packed_on_host(view_of(weights), kind, blocks);

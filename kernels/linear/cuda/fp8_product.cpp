@@ -137,7 +137,7 @@ class Fp8Product {
 
   [[nodiscard]] bool can_write(View y) const {
     return y.cols == codes_.rows && reinterpret_cast<std::uintptr_t>(y.data) % kAlignment == 0 &&
-           y.stride % kAlignment == 0;
+           y.stride % kAlignment == 0 && y.stride * size_of(y.dtype) <= INT32_MAX;
   }
 
   [[nodiscard]] std::size_t scales_offset() const { return aligned_size(codes_.size()); }

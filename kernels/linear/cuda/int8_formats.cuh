@@ -112,7 +112,7 @@ class Levels {
     const std::uint32_t places = nibbles & 0x77777777;
     const std::uint32_t sides = mask_and_set(nibbles >> 1, 0x44444444, 0x32103210);
     low = four(places, sides);
-    high = four(places >> 16, sides >> 16);
+    high = four(upper_half(places), upper_half(sides));
   }
 
  private:
@@ -128,6 +128,12 @@ class Levels {
     const __half2 sums = __hfma2(constant(number, number + 1), scale, constant(kRounder, kRounder));
     return as_bits(first < 0 ? __hmax2(sums, constant(kRounder - 128, kRounder - 128))
                              : __hmin2(sums, constant(kRounder + 127, kRounder + 127)));
+  }
+
+  /// In the low half. The integer unit bounds this decoder, so the move is an f16 sum with −0, which changes no bits
+  /// of a finite number; and no selector has all five of the exponent's bits.
+  __device__ static std::uint32_t upper_half(std::uint32_t selectors) {
+    return as_bits(__hadd2_rn(__high2half2(as_pair<__half>(selectors)), as_pair<__half>(0x80008000)));
   }
 
   /// As __byte_perm, which would spend an instruction on clearing bits that are clear here.

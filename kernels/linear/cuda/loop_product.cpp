@@ -3,8 +3,8 @@
 #include "nibblebench/common/for_each.hpp"
 #include "nibblebench/common/pipeline/choose.hpp"
 #include "nibblebench/linear/cuda/kernels.hpp"
+#include "nibblebench/linear/cuda/loop_layer.hpp"
 #include "nibblebench/linear/cuda/packers.hpp"
-#include "nibblebench/linear/cuda/stages.hpp"
 
 namespace nibblebench::linear::cuda {
 namespace {
@@ -96,24 +96,6 @@ void multiply(const Call& call, Stream stream) {
   call.packing.operand_type == DType::f16 ? launch_wgmma_f16(call, stream) : launch_wgmma_bf16(call, stream);
 }
 
-void launch_layer(const Plan& plan, const pipeline::Tiling& tiling, const Stages& stages, const Arguments& arguments,
-                  Stream stream) {
-  const Packing& packing = plan.packing;
-  const ProductInput input = stages.before(arguments, stream);
-  const auto* weights = arguments.weights.row<std::uint8_t>();
-  const auto* scales = reinterpret_cast<const float*>(weights + packing.blocks.bytes());
-  Call call{plan.info,
-            packing,
-            {pipeline::in_16_bit_units(input.x), weights, packing.blocks, arguments.y,
-             arguments.workspace.row<std::byte>() + stages.workspace_bytes()},
-            decoding_parameters(packing),
-            tiling};
-  call.parameters.finishing = {packing.has_channel_scales() ? scales : nullptr, input.token_scales,
-                               stages.fuses_sigmoid(), arguments.y.dtype};
-  multiply(call, input.stream);
-  stages.after(arguments.y, arguments.y, stages.fuses_sigmoid(), stream);
-}
-
 }  // namespace
 
 std::vector<Config> loop_configs(const DeviceInfo& info, const Problem& problem) {
@@ -128,15 +110,18 @@ Prepared prepare_loop_product(Device& device, const Problem& problem, const Quan
   plan.packing.folded = can_fold(device, plan, weights);
   const Packing& packing = plan.packing;
   const pipeline::Tiling tiling = pipeline::choose_tiling(plan.task(), config);
-  const Stages stages(plan.info, problem, packing.operand_type == DType::i8 ? Encoding::bytes : Encoding::numbers);
-  const bool hands_over = tiling.kernel == pipeline::Kernel::balanced;
-  return {.weights = pack(device, packing, view_of(weights)),
-          .workspace_bytes = stages.workspace_bytes() + (hands_over ? pipeline::workspace_bytes(plan.info, plan.m) : 0),
-          .rounding = packing.has_channel_scales() || packing.unrounded ? Rounding::none : Rounding::once,
-          .config = text_of(tiling),
-          .launch = [=](const Arguments& arguments, Stream stream) {
-            launch_layer(plan, tiling, stages, arguments, stream);
-          }};
+  const auto product = [plan, tiling, decoding = decoding_parameters(packing)](
+                           const pipeline::Operands& operands, const Finishing& finishing, Stream stream) {
+    Call call{plan.info, plan.packing, operands, decoding, tiling};
+    call.parameters.finishing = finishing;
+    multiply(call, stream);
+  };
+  const Encoding encoding = packing.operand_type == DType::i8 ? Encoding::bytes : Encoding::numbers;
+  Prepared prepared = layer_around({pack(device, packing, view_of(weights)), packing.blocks,
+                                    packing.has_channel_scales(), encoding, tiling, product},
+                                   plan.info, problem);
+  prepared.rounding = packing.has_channel_scales() || packing.unrounded ? Rounding::none : Rounding::once;
+  return prepared;
 }
 
 }  // namespace nibblebench::linear::cuda

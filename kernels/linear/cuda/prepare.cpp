@@ -27,18 +27,26 @@ constexpr std::int64_t kMostFp8LoopTokens = 32;
 // The loop's speed at int8 over the wide kernel's, when both fill the GPU.
 constexpr double kLeastWideEfficiency = 0.7;
 
+// The same for cuBLASLt at fp8 with a scale per row. With one per tensor it is level with the wide kernel at its best.
+constexpr double kLeastWideFp8Efficiency = 0.9;
+
 // A product other than the shared main loop's. It has one config.
 struct Alternative {
   std::string_view config;
   bool preferred;
 };
 
-std::optional<Alternative> alternative_for(const DeviceInfo& info, const Problem& problem) {
+// The better first.
+std::vector<Alternative> alternatives_for(const DeviceInfo& info, const Problem& problem) {
   const Format& weights = problem.recipe.weights;
-  if (!info.use_hopper() || !problem.activations().quantized()) return std::nullopt;
-  if (weights.code == Code::e4m3) return Alternative{kCublasLt, problem.m > kMostFp8LoopTokens};
-  if (weights.bits != 8 || weights.group != kPerRow) return std::nullopt;
-  return Alternative{kWide, wide_efficiency(info, problem) >= kLeastWideEfficiency};
+  if (!info.use_hopper() || !problem.activations().quantized()) return {};
+  const double efficiency = wide_efficiency(info, problem);
+  if (weights.code == Code::e4m3) {
+    const bool beats_cublaslt = weights.group == kPerRow && efficiency >= kLeastWideFp8Efficiency;
+    return {{kWide, beats_cublaslt}, {kCublasLt, problem.m > kMostFp8LoopTokens}};
+  }
+  if (weights.bits != 8 || weights.group != kPerRow) return {};
+  return {{kWide, efficiency >= kLeastWideEfficiency}};
 }
 
 bool is_sparse(const Problem& problem) { return problem.recipe.sparsity != Sparsity::none; }
@@ -76,8 +84,9 @@ std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
   if (is_baseline(problem)) return {};
   if (is_sparse(problem)) return sparse::configs(info, problem);
   std::vector<Config> all = loop_configs(info, problem);
-  if (const auto alternative = alternative_for(info, problem)) {
-    all.emplace(alternative->preferred ? all.begin() : all.end(), alternative->config);
+  std::ptrdiff_t preferred = 0;
+  for (const Alternative& alternative : alternatives_for(info, problem)) {
+    all.emplace(alternative.preferred ? all.begin() + preferred++ : all.end(), alternative.config);
   }
   return all;
 }
@@ -85,12 +94,12 @@ std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
 Prepared prepare(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
   if (is_baseline(problem)) return prepare_baseline(device, problem, weights, config);
   if (is_sparse(problem)) return sparse::prepare(device, problem, weights, config);
-  const auto alternative = alternative_for(device.info(), problem);
-  if (alternative && (config.empty() ? alternative->preferred : config == alternative->config)) {
-    std::optional<Prepared> prepared = alternative->config == kWide ? prepare_wide_product(device, problem, weights)
-                                                                    : prepare_fp8_product(device, problem, weights);
+  for (const Alternative& alternative : alternatives_for(device.info(), problem)) {
+    if (config.empty() ? !alternative.preferred : config != alternative.config) continue;
+    std::optional<Prepared> prepared = alternative.config == kWide ? prepare_wide_product(device, problem, weights)
+                                                                   : prepare_fp8_product(device, problem, weights);
     if (prepared) {
-      prepared->config = alternative->config;
+      prepared->config = alternative.config;
       return std::move(*prepared);
     }
     if (!config.empty()) throw InputError("this version of cuBLASLt has no fp8 kernel for the problem");

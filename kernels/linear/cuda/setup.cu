@@ -1,7 +1,7 @@
 // The GPU's instances of the packers.
 #include "nibblebench/common/for_each.hpp"
 #include "nibblebench/linear/cuda/packers.hpp"
-#include "nibblebench/linear/cuda/wide_int8.hpp"
+#include "nibblebench/linear/cuda/wide.hpp"
 
 namespace nibblebench {
 

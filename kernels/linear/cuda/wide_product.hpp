@@ -1,4 +1,4 @@
-// A layer whose product is the kernel of wide_int8.hpp.
+// A layer whose product is the kernel of wide.hpp.
 #pragma once
 
 #include "nibblebench/linear/linear.hpp"

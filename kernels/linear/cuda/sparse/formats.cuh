@@ -8,17 +8,24 @@
 
 namespace nibblebench::linear::cuda::sparse {
 
+/// e4m3 weights and e5m2 activations. The other operand types are __half, __nv_bfloat16 and std::int8_t.
+struct Fp8 {};
+
 // a[4] is the word of places.
 // clang-format off
 #define NB_SPARSE_WGMMA(n, shape, kind, operands, places, rest)                                                         \
-  asm volatile("wgmma.mma_async.sp.sync.aligned.m64n" #n shape " {" NB_NAMES_##n "}," operands "," places ",0,1" rest   \
+  asm volatile("wgmma.mma_async.sp.sync.aligned.m64n" #n shape " {" NB_NAMES_##n "}," operands "," places ",0," rest    \
                : NB_SUMS_##n(kind, 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(a[4]))
 #define NB_DEFINE_SPARSE_MULTIPLY(n, operands, places)                                                                  \
   template <class T, class Sum>                                                                                         \
   __device__ inline void multiply_sparse_async(Sum (&sums)[(n) / 8][4], const std::uint32_t (&a)[5], std::uint64_t b) { \
-    if constexpr (std::is_same_v<T, std::int8_t>) NB_SPARSE_WGMMA(n, "k64.s32.s8.s8", "+r", operands, places, ";");     \
-    else if constexpr (kIsHalf<T>) NB_SPARSE_WGMMA(n, "k32.f32.f16.f16", "+f", operands, places, ",1,1,0;");            \
-    else NB_SPARSE_WGMMA(n, "k32.f32.bf16.bf16", "+f", operands, places, ",1,1,0;");                                    \
+    if constexpr (std::is_same_v<T, std::int8_t>) NB_SPARSE_WGMMA(n, "k64.s32.s8.s8", "+r", operands, places, "1;");    \
+    else if constexpr (std::is_same_v<T, Fp8>) NB_SPARSE_WGMMA(n, "k64.f32.e4m3.e5m2", "+f", operands, places, "1,1,1;"); \
+    else if constexpr (kIsHalf<T>) NB_SPARSE_WGMMA(n, "k32.f32.f16.f16", "+f", operands, places, "1,1,1,0;");           \
+    else NB_SPARSE_WGMMA(n, "k32.f32.bf16.bf16", "+f", operands, places, "1,1,1,0;");                                   \
+  }                                                                                                                     \
+  __device__ inline void multiply_fp8_afresh(float (&sums)[(n) / 8][4], const std::uint32_t (&a)[5], std::uint64_t b) { \
+    NB_SPARSE_WGMMA(n, "k64.f32.e4m3.e5m2", "+f", operands, places, "0,1,1;");                                          \
   }
 NB_FOR_EACH_WIDTH(NB_DEFINE_SPARSE_MULTIPLY)
 
@@ -32,6 +39,7 @@ NB_FOR_EACH_WIDTH(NB_DEFINE_SPARSE_MULTIPLY)
 template <class T>
 struct SparseMultiply {
   using Sum = std::conditional_t<std::is_same_v<T, std::int8_t>, int, float>;
+  static constexpr bool kShortSums = std::is_same_v<T, Fp8>;  // about 14 bits
 
   struct Operand {
     std::uint32_t registers[5];
@@ -42,7 +50,13 @@ struct SparseMultiply {
     multiply_sparse_async<T>(sums, a.registers, x);
   }
 
+  template <int TokenTiles>
+  __device__ static void start_afresh(float (&sums)[TokenTiles][4], const Operand& a, std::uint64_t x) {
+    multiply_fp8_afresh(sums, a.registers, x);
+  }
+
   __device__ static void run(Sum (&sums)[4], const Operand& operand, const std::uint32_t (&x)[4]) {
+    static_assert(!std::is_same_v<T, Fp8>, "Ampere has no fp8");
     const auto& r = operand.registers;
     const std::uint32_t a[] = {r[0], r[1], r[2], r[3], ordered_places(r[4])};
     if constexpr (std::is_same_v<T, std::int8_t>) {
@@ -66,7 +80,7 @@ struct Format {
   using Multiply = SparseMultiply<T>;
   using Parameters = sparse::Parameters;
   using Finish = cuda::Finish<std::conditional_t<Stored == Kind::half || Stored == Kind::int4, T, AnyInput>>;
-  static constexpr int kMostGroups = 4;
+  static constexpr int kMostGroups = most_groups(Stored);
 
   class Strip {
    public:
@@ -111,7 +125,7 @@ struct Format {
   };
 };
 
-/// Calls visit(Format) for a call's format.
+/// Calls visit(Format) for a call of any kind but fp8.
 template <class Visit>
 void with_format(const Call& call, const Visit& visit) {
   const bool half = call.operands.y.dtype == DType::f16;

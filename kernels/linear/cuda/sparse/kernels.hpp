@@ -19,6 +19,9 @@ struct Call {
   pipeline::Tiling tiling;
 };
 
+/// With fp8 operands a warpgroup holds a step's sums beside the whole ones.
+constexpr int most_groups(Kind kind) { return kind == Kind::fp8 ? 2 : 4; }
+
 void launch_mma(const Call& call, Stream stream);
 void launch_wgmma(const Call& call, Stream stream);
 
@@ -33,6 +36,9 @@ struct TileCall {
 };
 
 void launch_tiles(const DeviceInfo& info, const TileCall& call, Stream stream);
+
+void launch_tiles_gemv(const TileCall& call, Stream stream);
+constexpr int kMostTileGemvTokens = 16;
 
 /// On Hopper, where a thread block takes this much of y.
 void launch_shared_tiles(const TileCall& call, Stream stream);

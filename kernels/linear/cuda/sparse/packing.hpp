@@ -16,10 +16,11 @@ enum class Kind : std::uint8_t {
   half,
   int4,
   int8,
-  fp8_as_bf16,  ///< The fp8 tensor cores' sums lose too many bits over a long K.
+  fp8_as_bf16,
+  fp8,  ///< On Hopper's fp8 tensor cores.
 };
 
-NIBBLEBENCH_HOST_DEVICE constexpr bool multiplies_bytes(Kind kind) { return kind == Kind::int8; }
+NIBBLEBENCH_HOST_DEVICE constexpr bool multiplies_bytes(Kind kind) { return kind == Kind::int8 || kind == Kind::fp8; }
 
 NIBBLEBENCH_HOST_DEVICE constexpr int value_bits(Kind kind) {
   if (kind == Kind::half) return 16;

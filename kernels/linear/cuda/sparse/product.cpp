@@ -5,75 +5,34 @@
 #include <algorithm>
 
 #include "nibblebench/common/for_each.hpp"
-#include "nibblebench/common/pipeline/choose.hpp"
 #include "nibblebench/core/errors.hpp"
-#include "nibblebench/linear/cuda/packers.hpp"
 #include "nibblebench/linear/cuda/sparse/kernels.hpp"
 #include "nibblebench/linear/cuda/sparse/tile_packing.hpp"
+#include "nibblebench/linear/cuda/sparse/two_of_four.hpp"
 #include "nibblebench/linear/cuda/stages.hpp"
 
 namespace nibblebench::linear::cuda::sparse {
 namespace {
 
-Kind kind_of(const Problem& problem) {
-  const Format& weights = problem.recipe.weights;
-  if (!weights.quantized()) return Kind::half;
-  if (weights.code == Code::integer) return weights.bits == 4 ? Kind::int4 : Kind::int8;
-  return Kind::fp8_as_bf16;
-}
-
-pipeline::Task task_of(const DeviceInfo& info, const Problem& problem) {
-  const Kind kind = kind_of(problem);
-  const double instructions = kind == Kind::int4 || kind == Kind::fp8_as_bf16 ? 16 : 4;
-  return {info, problem.m, blocks_of(kind, problem.k, problem.n), {instructions}};
-}
-
-Prepared prepare_two_of_four(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
-  const DeviceInfo& info = device.info();
-  const Kind kind = kind_of(problem);
-  const pipeline::Blocks blocks = blocks_of(kind, problem.k, problem.n);
-  const pipeline::Tiling tiling = pipeline::choose_tiling(task_of(info, problem), config);
-  const Stages stages(info, problem, multiplies_bytes(kind) ? Encoding::bytes : Encoding::numbers);
-
-  const std::int64_t scales = problem.activations().quantized() ? blocks.channel_blocks * pipeline::kBlockChannels : 0;
-  const Tensor packed =
-      device.allocate(DType::u8, 1, static_cast<std::int64_t>(blocks.bytes() + scales * sizeof(float)));
-  auto* bytes = packed.row<std::uint8_t>();
-  for_each_on_cuda(device.stream(), std::int64_t{blocks.channel_blocks} * pipeline::kStripsPerBlock,
-                   std::int64_t{blocks.steps} * 32, PackLane{view_of(weights), kind, blocks, bytes});
-  for_each_on_cuda(device.stream(), 1, scales,
-                   PackChannelScale{view_of(weights), reinterpret_cast<float*>(bytes + blocks.bytes())});
-
-  const auto launch = [=](const Arguments& arguments, Stream stream) {
-    const ProductInput input = stages.before(arguments, stream);
-    const auto* first_block = arguments.weights.row<std::uint8_t>();
-    const auto* channel_scales = scales > 0 ? reinterpret_cast<const float*>(first_block + blocks.bytes()) : nullptr;
-    const Call call{info,
-                    kind,
-                    {pipeline::in_16_bit_units(input.x), first_block, blocks, arguments.y,
-                     arguments.workspace.row<std::byte>() + stages.workspace_bytes()},
-                    {{channel_scales, input.token_scales, stages.fuses_sigmoid(), arguments.y.dtype}},
-                    tiling};
-    is_wgmma(tiling.kernel) ? launch_wgmma(call, input.stream) : launch_mma(call, input.stream);
-    stages.after(arguments.y, arguments.y, stages.fuses_sigmoid(), stream);
-  };
-  const bool hands_over = tiling.kernel == pipeline::Kernel::balanced;
-  return {.weights = packed,
-          .workspace_bytes = stages.workspace_bytes() + (hands_over ? pipeline::workspace_bytes(info, problem.m) : 0),
-          .rounding = kind == Kind::int4 ? Rounding::once : Rounding::none,
-          .config = text_of(tiling),
-          .launch = launch};
-}
-
+constexpr std::string_view kGemv = "tiles-gemv";
 constexpr std::string_view kOneRow = "tiles-one-row";
 constexpr std::string_view kFourRows = "tiles-four-rows";
 
 // The preferred first. Four rows load all of x, and need enough work to fill half of the GPU.
 std::vector<Config> tile_configs(const DeviceInfo& info, const Problem& problem) {
-  if (!info.use_hopper()) return {Config(kOneRow)};
+  std::vector<Config> all;
+  if (problem.m <= kMostTileGemvTokens) all.emplace_back(kGemv);
+  all.emplace_back(kOneRow);
+  if (!info.use_hopper()) return all;
   const std::int64_t blocks = ceil_div(problem.n, kSharedTileChannels) * ceil_div(problem.m, kSharedTileTokens);
   const bool shares = problem.m > kSharedTileTokens / 2 && 2 * blocks >= info.processors && problem.density >= 0.2;
-  return {Config(shares ? kFourRows : kOneRow), Config(shares ? kOneRow : kFourRows)};
+  all.emplace(shares ? all.begin() : all.end(), kFourRows);
+  return all;
+}
+
+void multiply(const DeviceInfo& info, const TileCall& call, const Config& config, Stream stream) {
+  if (config == kGemv) return launch_tiles_gemv(call, stream);
+  config == kFourRows ? launch_shared_tiles(call, stream) : launch_tiles(info, call, stream);
 }
 
 // Packed, the tiles are followed by their row offsets and their columns.
@@ -102,7 +61,7 @@ Prepared prepare_tiles(Device& device, const Problem& problem, const Tiles& tile
                                 bytes,
                                 arguments.y,
                                 {{.sigmoid = stages.fuses_sigmoid(), .dtype = arguments.y.dtype}}};
-            config == kFourRows ? launch_shared_tiles(call, input.stream) : launch_tiles(info, call, input.stream);
+            multiply(info, call, config, input.stream);
             stages.after(arguments.y, arguments.y, stages.fuses_sigmoid(), stream);
           }};
 }
@@ -110,10 +69,7 @@ Prepared prepare_tiles(Device& device, const Problem& problem, const Tiles& tile
 }  // namespace
 
 std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
-  if (problem.recipe.sparsity == Sparsity::block) return tile_configs(info, problem);
-  std::vector<Config> all;
-  for (const pipeline::Tiling& tiling : ranked_tilings(task_of(info, problem))) all.push_back(text_of(tiling));
-  return all;
+  return problem.recipe.sparsity == Sparsity::block ? tile_configs(info, problem) : two_of_four_configs(info, problem);
 }
 
 Prepared prepare(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {

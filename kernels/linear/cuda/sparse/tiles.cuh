@@ -1,4 +1,4 @@
-// What the two block-sparse kernels share.
+// What the block-sparse kernels share.
 #pragma once
 
 #include "nibblebench/common/cuda/launch.cuh"
@@ -55,6 +55,7 @@ __device__ inline void load_fragment(std::uint32_t (&a)[4], std::uint32_t addres
 
 template <class T>
 struct Output {
+  using Parameters = sparse::Parameters;
   using Finish = cuda::Finish<T>;
 };
 
@@ -62,16 +63,8 @@ struct Output {
 template <class T, int TokenTiles>
 __device__ inline void store_strip(const float (&sums)[TokenTiles][4], const TileCall& call, int first_channel,
                                    int first_token) {
-  const int lane = static_cast<int>(threadIdx.x % kWarpSize);
-  const int channel = first_channel + lane / 4 * 2;
-  const Finish<T> finish(call.parameters, channel, static_cast<int>(call.y.cols));
-  const pipeline::ColumnWriter writer(call.y, channel);
-#pragma unroll
-  for (int i = 0; i < 2 * TokenTiles; ++i) {
-    const int token = first_token + i / 2 * 8 + lane % 4 * 2;
-    writer.store(token + i % 2,
-                 pipeline::finish_pair<Output<T>>(finish, pipeline::as_quad(sums[i / 2]), i % 2, token, call.y));
-  }
+  const int channel = first_channel + static_cast<int>(threadIdx.x % kWarpSize) / 4 * 2;
+  pipeline::store_strip<Output<T>>(sums, call.parameters, call.y, channel, first_token);
 }
 
 }  // namespace nibblebench::linear::cuda::sparse

@@ -44,6 +44,32 @@ __device__ inline void load_boxes(const BoxRing& ring, const CUtensorMap& x, int
   }
 }
 
+// A warp's walk through the boxes of x.
+struct BoxReader {
+  const BoxRing& ring;
+  Turn turn{};
+  int column = 0;
+
+  [[nodiscard]] __device__ std::uint32_t await() const {
+    ring.full(turn.slot).wait(turn.parity);
+    return ring.box(turn.slot);
+  }
+
+  __device__ void release() {
+    if (sm90::elect_one()) ring.empty(turn.slot).arrive();
+    turn.advance(1, kBoxStages);
+    ++column;
+  }
+
+  __device__ void skip_to(int wanted) {
+#pragma unroll 1
+    while (column < wanted) {
+      ring.full(turn.slot).wait(turn.parity);
+      release();
+    }
+  }
+};
+
 // Each lane copies and reads only its own fragments, so weights need no barrier.
 template <class T>
 __device__ inline void multiply_row(float (&sums)[kTokens / 8][4], const BoxRing& ring, TileRow row, int warp,
@@ -63,31 +89,43 @@ __device__ inline void multiply_row(float (&sums)[kTokens / 8][4], const BoxRing
   };
   for (int tile = 0; tile < kStripStages; ++tile) load(tile);
 
-  Turn turn;
-  int tile = 0;
+  // A tile is multiplied in halves, so that the next one's first half is fetched while the tensor cores still work.
+  std::uint32_t a[2][kTileSlices / 2][4];
+  const auto fetch = [&](int tile, int half) {
+#pragma unroll
+    for (int i = 0; i < kTileSlices / 2; ++i) load_fragment(a[half][i], fragments(tile, 2 * half + i));
+  };
+  const auto multiply = [&](std::uint64_t x, int half) {
+    sm90::pin(a[half]);
+    sm90::begin_multiplies();
+#pragma unroll
+    for (int i = 0; i < kTileSlices / 2; ++i) sm90::multiply_async<T>(sums, a[half][i], x + 4 * half + 2 * i);
+    sm90::commit_multiplies();
+  };
+
+  BoxReader boxes{ring};
   int wanted = row.take_column(0);
+  await_copies<kStripStages - 1>();
+  fetch(0, 0);
+  fetch(0, 1);
   sm90::pin(sums);
 #pragma unroll 1
-  for (int column = 0; column < columns; ++column, turn.advance(1, kBoxStages)) {
-    ring.full(turn.slot).wait(turn.parity);
-    if (column == wanted) {
-      std::uint32_t a[kTileSlices][4];
-      await_copies<kStripStages - 1>();
-#pragma unroll
-      for (int slice = 0; slice < kTileSlices; ++slice) load_fragment(a[slice], fragments(tile, slice));
-      const std::uint64_t x = sm90::describe_swizzled(ring.box(turn.slot));
-      sm90::pin(a);
-      sm90::begin_multiplies();
-#pragma unroll
-      for (int slice = 0; slice < kTileSlices; ++slice) sm90::multiply_async<T>(sums, a[slice], x + 2 * slice);
-      sm90::commit_multiplies();
-      load(tile + kStripStages);
-      sm90::await_multiplies<0>();
-      wanted = row.take_column(++tile);
-    }
-    if (sm90::elect_one()) ring.empty(turn.slot).arrive();
+  for (int tile = 0; tile < row.size(); ++tile) {
+    boxes.skip_to(wanted);
+    const std::uint64_t x = sm90::describe_swizzled(boxes.await());
+    multiply(x, 0);
+    multiply(x, 1);
+    load(tile + kStripStages);
+    wanted = row.take_column(tile + 1);
+    await_copies<kStripStages - 1>();
+    sm90::await_multiplies<1>();
+    fetch(tile + 1, 0);
+    sm90::await_multiplies<0>();
+    boxes.release();
+    fetch(tile + 1, 1);
   }
   sm90::pin(sums);
+  boxes.skip_to(columns);
 }
 
 template <class T>

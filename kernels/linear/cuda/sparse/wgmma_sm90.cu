@@ -4,9 +4,10 @@
 namespace nibblebench::linear::cuda::sparse {
 
 void launch_wgmma(const Call& call, Stream stream) {
-  with_format(call, [&]<class F>(F) {
+  const auto launch_as = [&]<class F>(F) {
     pipeline::launch_wgmma<F>(call.info, call.operands, call.parameters, call.tiling, stream);
-  });
+  };
+  call.kind == Kind::fp8 ? launch_as(Format<Kind::fp8, Fp8>()) : with_format(call, launch_as);
 }
 
 }  // namespace nibblebench::linear::cuda::sparse

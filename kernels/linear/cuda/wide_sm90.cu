@@ -6,7 +6,7 @@
 #include "nibblebench/common/cuda/wgmma_sm90.cuh"
 #include "nibblebench/common/pipeline/ring_sm90.cuh"
 #include "nibblebench/linear/cuda/finish.cuh"
-#include "nibblebench/linear/cuda/wide_int8.hpp"
+#include "nibblebench/linear/cuda/wide.hpp"
 
 namespace nibblebench::linear::cuda::wide {
 namespace {
@@ -22,7 +22,11 @@ constexpr int kStages = 4;
 constexpr int kStageBytes = kWeightBytes + kBlockTokens * kStepInputs;
 constexpr int kSharedBytes = kStages * (kStageBytes + 2 * Barrier::kBytes);
 
-using Sums = int[kTileChannels / 8][4];
+constexpr int kMultiplyInputs = 32;
+
+// int for int8 operands, and float for fp8.
+template <class Sum>
+using Sums = Sum[kTileChannels / 8][4];
 
 struct Arguments {
   CUtensorMap x;
@@ -82,14 +86,18 @@ __device__ inline void load_tiles(const Ring& ring, const Arguments& arguments) 
 }
 
 // sums [64, 256] += a [64, 32] · b [32, 256].
-__device__ inline void multiply_async(Sums& sums, std::uint64_t a, std::uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8 {" NB_NAMES_128
-      ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87"
-      ",%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109"
-      ",%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127},%128,%129,1;"
-      : NB_SUMS_128("+r", 0), NB_SUMS_128("+r", 16)
-      : "l"(a), "l"(b));
+__device__ inline void multiply_async(Sums<int>& sums, std::uint64_t a, std::uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8 {" NB_NAMES_256 "},%128,%129,1;"
+               : NB_SUMS_256("+r", 0)
+               : "l"(a), "l"(b));
+}
+
+// The same for half of the channels, in fp8. Unless `Add`, the sums count as zero.
+template <bool Add>
+__device__ inline void multiply_async(float (&sums)[kTileChannels / 16][4], std::uint64_t a, std::uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" NB_NAMES_128 "},%64,%65,%66,1,1;"
+               : NB_SUMS_128("+f", 0)
+               : "l"(a), "l"(b), "n"(Add ? 1 : 0));
 }
 
 // Either block's loader writes to both, so both must hear that a slot is free.
@@ -99,8 +107,7 @@ __device__ inline void release(const Ring& ring, int slot, int lane) {
                : "memory");
 }
 
-__device__ inline void multiply_tile(Sums& sums, const Ring& ring, Turn& turn, int steps, int group, int lane) {
-  constexpr int kMultiplyInputs = 32;
+__device__ inline void multiply_tile(Sums<int>& sums, const Ring& ring, Turn& turn, int steps, int group, int lane) {
   sm90::pin(sums);
   int previous_slot = 0;
   int step = 0;
@@ -123,6 +130,35 @@ __device__ inline void multiply_tile(Sums& sums, const Ring& ring, Turn& turn, i
   release(ring, previous_slot, lane);
 }
 
+// The fp8 tensor cores' sums keep about 14 bits, so each step's are added in f32, while the other warpgroup multiplies.
+// The registers have room for half of them at a time.
+__device__ inline void multiply_tile(Sums<float>& sums, const Ring& ring, Turn& turn, int steps, int group, int lane) {
+  constexpr int kHalfTiles = kTileChannels / 16;
+  float part[kHalfTiles][4] = {};
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, turn.advance(1, kStages)) {
+    ring.full(turn.slot).wait(turn.parity);
+    const std::uint64_t x = sm90::describe_swizzled(ring.activations(turn.slot) + group * kGroupTokens * kStepInputs);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const std::uint64_t w = sm90::describe_swizzled(ring.weights(turn.slot) + half * kWeightBytes / 2);
+      sm90::pin(part);
+      sm90::begin_multiplies();
+      multiply_async<false>(part, x, w);
+#pragma unroll
+      for (int k = kMultiplyInputs; k < kStepInputs; k += kMultiplyInputs)
+        multiply_async<true>(part, x + k / 16, w + k / 16);
+      sm90::commit_multiplies();
+      sm90::await_multiplies<0>();
+      sm90::pin(part);
+      if (half == 1) release(ring, turn.slot, lane);
+#pragma unroll
+      for (int i = 0; i < 4 * kHalfTiles; ++i) sums[half * kHalfTiles + i / 4][i % 4] += part[i / 4][i % 4];
+      sm90::pin(sums);
+    }
+  }
+}
+
 // A lane has two tokens, eight apart, and eight channels of every 32. Its scales are loaded while it multiplies.
 class TileWriter {
  public:
@@ -137,7 +173,8 @@ class TileWriter {
     }
   }
 
-  __device__ void store(const Sums& sums) const {
+  template <class Sum>
+  __device__ void store(const Sums<Sum>& sums) const {
     const Finishing& finishing = arguments_.finishing;
     const float gain = finishing.sigmoid ? kSigmoidGain : 1;
 #pragma unroll
@@ -187,19 +224,21 @@ class TileWriter {
   float token_scales_[2];
 };
 
+template <class Sum>
 __device__ inline void multiply_tiles(const Ring& ring, const Arguments& arguments, int warp) {
   const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
   Turn turn;
   await_previous_kernel();
   for_each_tile(arguments.order, [&](int first_token, int channel_tile) {
     const TileWriter writer(arguments, first_token + 16 * warp + lane / 4, channel_tile * kTileChannels, lane);
-    Sums sums = {};
+    Sums<Sum> sums = {};
     multiply_tile(sums, ring, turn, arguments.steps, warp / 4, lane);
     writer.store(sums);
   });
 }
 
-__global__ void __launch_bounds__(kThreads, 1) wide_int8_gemm(const __grid_constant__ Arguments arguments) {
+template <class Sum>
+__global__ void __launch_bounds__(kThreads, 1) wide_gemm(const __grid_constant__ Arguments arguments) {
   extern __shared__ __align__(1024) std::uint8_t shared[];
   const Ring ring{shared_address(shared)};
   const int warp = warp_index();
@@ -218,7 +257,7 @@ __global__ void __launch_bounds__(kThreads, 1) wide_int8_gemm(const __grid_const
     if (warp == kMultiplyingWarps && sm90::elect_one()) load_tiles(ring, arguments);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    multiply_tiles(ring, arguments, warp);
+    multiply_tiles<Sum>(ring, arguments, warp);
     sm90::sync_cluster();  // the other block signals this one's barriers until it is done
   }
 }
@@ -226,7 +265,7 @@ __global__ void __launch_bounds__(kThreads, 1) wide_int8_gemm(const __grid_const
 }  // namespace
 
 void launch_product(const DeviceInfo& info, ConstView x, const std::uint8_t* weights, const Finishing& finishing,
-                    View y, Stream stream) {
+                    View y, Stream stream, DType operand_type) {
   const Arguments arguments{sm90::map_swizzled_boxes(pipeline::in_16_bit_units(x), kBlockTokens),
                             weights,
                             static_cast<int>(ceil_div(x.cols, kStepInputs)),
@@ -235,7 +274,8 @@ void launch_product(const DeviceInfo& info, ConstView x, const std::uint8_t* wei
                             y,
                             pipeline::has_aligned_rows(y)};
   const int pairs = std::min(arguments.order.count, info.processors / 2);
-  launch(wide_int8_gemm, {dim3(2 * pairs), kThreads, kSharedBytes, 2}, stream, arguments);
+  launch(operand_type == DType::i8 ? wide_gemm<int> : wide_gemm<float>, {dim3(2 * pairs), kThreads, kSharedBytes, 2},
+         stream, arguments);
 }
 
 }  // namespace nibblebench::linear::cuda::wide
