@@ -50,7 +50,7 @@ class SmallGpu final : public Device {
 // A balanced kernel polls flags that are right whatever they first hold. cuBLASLt stores its results through tensor
 // maps, which initcheck does not follow.
 bool needs_written_workspace(const Workload& workload) {
-  return workload.label.starts_with("balanced") || workload.label == "cublaslt";
+  return workload.label.find("balanced") != std::string::npos || workload.label == "cublaslt";
 }
 
 Tensor workspace_for(Device& device, const Workload& workload, ConstView shape) {
@@ -107,15 +107,16 @@ std::vector<Config> Coverage::pick(const std::vector<Config>& configs, const std
                                    const std::string& occasion) {
   std::vector<Config> picked;
   for (const Config& config : configs) {
-    std::optional<pipeline::Tiling> tiling = pipeline::parse_tiling(config);
+    const std::string prefix = config.starts_with("fp8-") ? "fp8-" : "";
+    std::optional<pipeline::Tiling> tiling = pipeline::parse_tiling(config.substr(prefix.size()));
     if (!tiling) {
       if (reached_.insert(instance + config + occasion).second) picked.push_back(config);
       continue;
     }
-    const bool new_kernel = reached_.insert(instance + kernel_of(*tiling)).second;
+    const bool new_kernel = reached_.insert(instance + prefix + kernel_of(*tiling)).second;
     const bool new_path = reached_.insert(path_of(*tiling)).second;
     if (is_wgmma(tiling->kernel)) tiling->stages = 2 * tiling->k_groups;
-    if (new_kernel || new_path) picked.push_back(text_of(*tiling));
+    if (new_kernel || new_path) picked.push_back(prefix + text_of(*tiling));
   }
   return picked;
 }

@@ -113,10 +113,29 @@ TEST_CASE("the sanitizer's problems reach every kernel and path of the main loop
     hopper.processors = 132;
     coverage.pick(variant->legal_configs(hopper, kNarrowLayer), "", "");
   }
-  for (const char* wanted :
-       {"gemv, 16x8", "gemv, 32x8", "gemv, 16x16", "gemv, 32x16", "mma, 32 tokens", "mma, 64 tokens", "wgmma, 8 tokens",
-        "wgmma, 16 tokens", "wgmma, 32 tokens", "wgmma, 64 tokens", "wgmma, 128 tokens", "wgmma, 128 tokens, wide",
-        "wgmma", "wgmma, teams", "wgmma, split", "wgmma, teams, split", "persistent", "balanced"}) {
+  for (const char* wanted : {"gemv, 16x8",
+                             "gemv, 32x8",
+                             "gemv, 16x16",
+                             "gemv, 32x16",
+                             "mma, 32 tokens",
+                             "mma, 64 tokens",
+                             "wgmma, 8 tokens",
+                             "wgmma, 16 tokens",
+                             "wgmma, 32 tokens",
+                             "wgmma, 64 tokens",
+                             "wgmma, 128 tokens",
+                             "wgmma, 128 tokens, wide",
+                             "wgmma",
+                             "wgmma, teams",
+                             "wgmma, split",
+                             "wgmma, teams, split",
+                             "wgmma, 48 tokens",
+                             "wgmma, 96 tokens",
+                             "wgmma, 96 tokens, wide",
+                             "wgmma, 256 tokens",
+                             "persistent",
+                             "balanced",
+                             "persistent, direct"}) {
     INFO(wanted);
     CHECK(coverage.reached().contains(wanted));
   }

@@ -95,6 +95,9 @@ END
   [[ $(grep -c ^clean results/sanitize/summary.txt) == 8 && -s results/sanitize/memcheck-two-cuda.log ]] || fail "not 8 runs"
   ends_as FINDINGS "$passed========= Invalid __global__ read\n========= ERROR SUMMARY: 1 error"
   ends_as FINDINGS "$passed========= RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)"
+  local race='========= Error: Race reported between Read access at' raced='========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)'
+  SAYS="$passed$race nvjet\n=========     and Write access at nvjet\n$raced" "${sanitize[@]}"
+  ends_as FINDINGS "$passed$race void nibblebench::gemm\n$raced"
   ends_as FINDINGS "$passed========= Warning: too many barriers\n$zero"
   ends_as FAILED "test cases: 1 | 1 skipped\n$zero"
   ends_as FAILED "$passed"
