@@ -24,6 +24,11 @@
 #include "nibblebench/gbench/runner.hpp"
 #include "nibblebench/git_commit.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+// Too large a problem must fail its own row, as in any other build.
+extern "C" const char* __asan_default_options() { return "allocator_may_return_null=1"; }  // NOLINT: the runtime's name
+#endif
+
 namespace nibblebench::benchmarks {
 namespace {
 

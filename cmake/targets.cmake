@@ -26,6 +26,14 @@ function(nibblebench_cuda_sources target)
   target_link_libraries(${target} PRIVATE CUDA::cudart_static)
 endfunction()
 
+# SIMD kernels inline into huge functions, which take minutes to compile with a check inline at each access. Their
+# accesses become calls, and UBSan leaves their pointers to ASan.
+function(nibblebench_lighten_sanitizers)
+  list(FILTER ARGN INCLUDE REGEX "^cpu/")
+  set_property(SOURCE ${ARGN} PROPERTY COMPILE_OPTIONS --param=asan-instrumentation-with-call-threshold=0
+    -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,object-size,pointer-overflow,vptr)
+endfunction()
+
 # target_link_libraries for an installed target, which must not need our dependencies' packages: a shipped one becomes
 # the copy of its binary, and one that is only headers drops out.
 function(nibblebench_link target scope)
@@ -66,6 +74,9 @@ endfunction()
 # A family of kernels: a library that an inference engine can link alone.
 function(nibblebench_family name)
   nibblebench_library(${name} ${ARGN})
+  if(NIBBLEBENCH_PRESET STREQUAL "asan")
+    nibblebench_lighten_sanitizers(${ARGN})
+  endif()
   nibblebench_link(nibblebench_${name} PUBLIC nibblebench::device nibblebench::common)
   nibblebench_link(nibblebench_${name} PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 endfunction()

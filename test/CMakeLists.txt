@@ -3,6 +3,9 @@ add_executable(nibblebench_tests ${sources})
 nibblebench_compile_options(nibblebench_tests)
 # Tests spend their time in the libraries, so optimizing them would only slow the build.
 target_compile_options(nibblebench_tests PRIVATE -O1)
+if(NIBBLEBENCH_PRESET STREQUAL "asan")
+  target_compile_options(nibblebench_tests PRIVATE -fno-sanitize=all -g0)  # The same goes for instrumenting them.
+endif()
 target_include_directories(nibblebench_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(nibblebench_tests PRIVATE NIBBLEBENCH_DEFAULT_TEST_DATA="${PROJECT_SOURCE_DIR}/../shared")
 set_property(SOURCE support/test_data.cpp PROPERTY COMPILE_DEFINITIONS NIBBLEBENCH_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -24,7 +27,7 @@ catch_discover_tests(nibblebench_tests PROPERTIES SKIP_RETURN_CODE 4)
 
 add_subdirectory(fuzz)
 
-# The scripts know a build folder only by its preset.
-if(NIBBLEBENCH_PRESET)
+# The scripts know a build folder only by its preset. A sanitized program is too large for a bundle.
+if(NIBBLEBENCH_PRESET AND NOT NIBBLEBENCH_PRESET STREQUAL "asan")
   add_subdirectory(scripts)
 endif()

@@ -8,6 +8,10 @@
 
 #include "nibblebench/core/errors.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace nibblebench {
 
 std::size_t checked_bytes(DType dtype, std::int64_t rows, std::int64_t cols) {
@@ -25,6 +29,9 @@ Tensor host_tensor(DType dtype, std::int64_t rows, std::int64_t cols) {
   const std::int64_t alignment = bytes >= kHugePage ? kHugePage : 256;
   void* data = std::aligned_alloc(alignment, round_up(bytes, alignment));
   if (data == nullptr) throw OutOfMemory(fmt::format("out of host memory: could not allocate {} bytes", bytes));
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_POISON_MEMORY_REGION(static_cast<char*>(data) + bytes, round_up(bytes, alignment) - bytes);
+#endif
 #ifdef MADV_HUGEPAGE
   // With small pages a streaming kernel would be timed on its TLB misses.
   if (alignment == kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
