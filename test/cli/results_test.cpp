@@ -244,6 +244,14 @@ TEST_CASE("a disk that fills during the run is an error, and the rows before sta
   CHECK_FALSE(json_in(folder / "out.json").at("benchmarks").empty());
 }
 
+TEST_CASE("a disk that fills with tuned choices is an error if their file was named", "[cli]") {
+  const Finished run = run_with_room(TempFolder(), 1,
+                                     {"--tokens=1,3,4,5,6,7,8,9,10", "--cache=hot", "--benchmark_out=/dev/null",
+                                      "--tune", "--tune-budget=1ms", "--tuning-file=choices.json"});
+  CHECK(run.status == 1);
+  CHECK_THAT(run.err, ContainsSubstring("error: ") && ContainsSubstring("choices.json"));
+}
+
 TEST_CASE("results that standard output cannot take are an error", "[cli]") {
   Strings command{"bash", "-c", R"(exec "$0" "$@" >/dev/full)"};
   for (const std::string& word : nibblebench_command(small_run({"--benchmark_format=json"}))) command.push_back(word);

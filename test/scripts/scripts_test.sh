@@ -88,7 +88,8 @@ END
   ends_as() {
     local status=0
     SAYS=$2 "${sanitize[@]}" --logs=logs "${@:3}" || status=$?
-    ((status == 1)) && grep -q "^$1" logs/summary.txt || fail "exit status $status, and no $1, after: $2"
+    ((status == 1)) || fail "exit status $status after: $2"
+    grep -q "^$1" logs/summary.txt || fail "no $1 after: $2"
   }
 
   SAYS=$passed$zero "${sanitize[@]}"
