@@ -14,7 +14,13 @@ constexpr int kRowBytes = kBlockSide * 2;
 // The XOR puts one chunk of eight neighbouring tokens in different banks.
 __device__ inline int chunk_offset(int token, int chunk) { return token * kRowBytes + (chunk ^ token % 8) * 16; }
 
-// Brings the inputs under a tile to the warp's own shared memory; 0 past the edges of x.
+// Two inputs of a token, or 0 past the edges of x.
+__device__ inline std::uint32_t load_inputs(const ConstView& x, int token, int input) {
+  const auto* from = static_cast<const std::uint16_t*>(x.data) + token * x.stride + input;
+  return token < x.rows && input < x.cols ? *reinterpret_cast<const std::uint32_t*>(from) : 0;
+}
+
+// Over eight tokens such narrow loads are too many, so the inputs under a tile pass through the warp's shared memory.
 template <int Tokens>
 __device__ inline void stage_inputs(std::uint32_t staged, const ConstView& x, int column, int lane) {
   const int input = column * kBlockSide + lane % 8 * 8;
@@ -43,12 +49,18 @@ __device__ inline void multiply_tile(float (&sums)[kStrips][TokenTiles][4], cons
     fragments[i / kStrips][i % kStrips] = load_streaming(reinterpret_cast<const uint4*>(from));
   }
   await_previous_kernel();
-  stage_inputs<8 * TokenTiles>(staged, call.x, column, lane);
+  if constexpr (TokenTiles > 1) stage_inputs<8 * TokenTiles>(staged, call.x, column, lane);
 #pragma unroll
   for (int i = 0; i < 2 * TokenTiles; ++i) {
     const int half = i / TokenTiles;
     std::uint32_t x[4];
-    load_matrices(x, staged + chunk_offset(i % TokenTiles * 8 + lane % 8, 4 * half + lane / 8));
+    if constexpr (TokenTiles > 1) {
+      load_matrices(x, staged + chunk_offset(i % TokenTiles * 8 + lane % 8, 4 * half + lane / 8));
+    } else {
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        x[j] = load_inputs(call.x, lane / 4, column * kBlockSide + (4 * half + j) * 8 + lane % 4 * 2);
+    }
 #pragma unroll
     for (int j = 0; j < 2 * kStrips; ++j) {
       const int slice = j / kStrips;
