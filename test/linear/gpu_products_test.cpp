@@ -67,6 +67,27 @@ TEST_CASE("a GPU's decoders are right in every tiling", "[linear][cuda]") {
   }
 }
 
+TEST_CASE("a tile that reaches past the last channel ignores what earlier kernels left in shared memory",
+          "[linear][cuda]") {
+  for (Device* device : {&gpu(), &portable_gpu()}) {
+    // Leaves weights and inputs, which look like any bits, all over every SM's shared memory.
+    const Problem large{parse_recipe("int8wo"), 128, 2048, 32768};
+    const Rotation litter(*device, workload_of(*device, large, make_inputs(*device, large)));
+    for (const linear::Recipe& recipe :
+         {parse_recipe("uintx-4-20"), parse_recipe("int8dq", linear::Sparsity::two_of_four)}) {
+      const Problem problem{recipe, 1, 120, 78};
+      const linear::Inputs inputs = make_inputs(*device, problem);
+      for (const Config& config : configs(device->info(), problem)) {
+        const Rotation rotation(*device, workload_of(*device, problem, inputs, config));
+        litter.workload().launch(litter[0], device->stream());
+        rotation.workload().launch(rotation[0], device->stream());
+        INFO(recipe.name << " " << config);
+        CHECK(rotation.workload().check(rotation[0]).passed());
+      }
+    }
+  }
+}
+
 TEST_CASE("narrow bf16 weights are right whether or not their zeros fold into shifts", "[linear][cuda]") {
   for (const char* name : {"uintx-1-32", "uintx-2-64", "uintx-3-128", "uintx-4-32", "int4wo-32", "marlin"}) {
     // The largest have scales that the folded decoder cannot hold, and the weights of one sign shifts.

@@ -49,15 +49,6 @@ Kept kept_in(const std::vector<std::uint8_t>& packed, Kind kind, const pipeline:
           word >> (bit % 32) & ((1U << value_bits(kind)) - 1)};
 }
 
-TEST_CASE("any bits become rising places, and rising places stay", "[linear]") {
-  for (std::uint32_t nibble = 0; nibble < 16; ++nibble) {
-    const std::uint32_t ordered = ordered_places(nibble * 0x11111111);
-    CHECK(ordered == ordered % 16 * 0x11111111);
-    CHECK(ordered % 4 < ordered / 4 % 4);
-    if (nibble % 4 < nibble / 4) CHECK(ordered % 16 == nibble);
-  }
-}
-
 TEST_CASE("packed 2:4 weights hold each kept value and its place", "[linear]") {
   constexpr int kN = 70;
   constexpr int kK = 384;

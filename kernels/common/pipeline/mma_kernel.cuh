@@ -34,11 +34,14 @@ __device__ inline void load_activations(std::uint32_t stage, const ConstView& x,
   }
 }
 
+/// A tile's blocks past the last channel repeat the last one. Their sums are never stored, but a decoder may take
+/// addresses from a block, and a sparse multiply traps on arbitrary bits.
 __device__ inline void load_weights(std::uint32_t to, const Operands& operands, int first_block, int count, int step) {
   const int bytes = operands.blocks.block_bytes;
 #pragma unroll 1
   for (int b = 0; b < count; ++b) {
-    const std::uint8_t* block = operands.weights + operands.blocks.offset(first_block + b, step);
+    const std::uint8_t* block =
+        operands.weights + operands.blocks.offset(min(first_block + b, operands.blocks.channel_blocks - 1), step);
 #pragma unroll 1
     for (int at = static_cast<int>(threadIdx.x) * kChunkBytes; at < bytes; at += kThreads * kChunkBytes) {
       copy_async_16(to + b * bytes + at, block + at);
@@ -75,7 +78,6 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int first_token = place.token_tile * Tokens;
   const int first_channel = place.channel_tile * channels;
   const int first_block = first_channel / kBlockChannels;
-  const int present_blocks = min(channels / kBlockChannels, blocks.channel_blocks - first_block);
 
   const int lane = static_cast<int>(threadIdx.x % kWarpSize);
   const int warp = warp_index();
@@ -88,7 +90,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const auto load_step = [&](int step) {
     if (step < blocks.steps) {
       load_activations<Tokens>(stage_of(step), operands.x, first_token, step);
-      load_weights(stage_of(step) + kActivationBytes, operands, first_block, present_blocks, step);
+      load_weights(stage_of(step) + kActivationBytes, operands, first_block, channels / kBlockChannels, step);
     }
     commit_copies();
   };

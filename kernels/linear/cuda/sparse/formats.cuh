@@ -57,8 +57,7 @@ struct SparseMultiply {
 
   __device__ static void run(Sum (&sums)[4], const Operand& operand, const std::uint32_t (&x)[4]) {
     static_assert(!std::is_same_v<T, Fp8>, "Ampere has no fp8");
-    const auto& r = operand.registers;
-    const std::uint32_t a[] = {r[0], r[1], r[2], r[3], ordered_places(r[4])};
+    const auto& a = operand.registers;
     if constexpr (std::is_same_v<T, std::int8_t>) {
       NB_SPARSE_MMA("m16n8k64", "s32.s8.s8.s32", "+r");
     } else if constexpr (kIsHalf<T>) {

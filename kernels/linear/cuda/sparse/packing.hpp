@@ -50,17 +50,6 @@ constexpr pipeline::Blocks blocks_of(Kind kind, std::int64_t k, std::int64_t n) 
           scale_offset(kind, kind == Kind::int4 ? pipeline::kBlockChannels : 0)};
 }
 
-/// Leaves rising pairs of places as they are, and makes any other bits such a pair. A tile's blocks past the last
-/// channel hold whatever was in shared memory, and mma.sp traps on places that do not rise.
-NIBBLEBENCH_HOST_DEVICE constexpr std::uint32_t ordered_places(std::uint32_t word) {
-  constexpr std::uint32_t kLowBits = 0x11111111;
-  const std::uint32_t first_is_one = word & kLowBits;
-  const std::uint32_t first_is_two = word >> 1 & ~word & kLowBits;
-  const std::uint32_t second_high = (word >> 3 | word >> 1 | word) & kLowBits;
-  const std::uint32_t second_low = (word >> 2 | first_is_two | ~second_high) & kLowBits;
-  return first_is_one | first_is_two << 1 | second_low << 2 | second_high << 3;
-}
-
 /// Where in a lane's values, in order, is element `element` of register `reg` of a quarter.
 NIBBLEBENCH_HOST_DEVICE constexpr int value_index(Kind kind, int quarter, int reg, int element) {
   if (kind == Kind::int4) return quarter * 8 + reg + 4 * element;
