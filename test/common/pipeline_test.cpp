@@ -131,6 +131,16 @@ TEST_CASE("any product has a tiling on any GPU, and every one offered fits", "[c
   }
 }
 
+TEST_CASE("ragged rows of x, which load at half the speed, get no tile that is mostly x", "[common]") {
+  const DeviceInfo hopper = gpu_with(90, 132, 227);
+  for (const int m : {512, 2048}) {
+    for (const int channel_blocks : {64, 128, 384}) {
+      const Task task{hopper, m, {channel_blocks, 32, 4352}, {18, 6, true, true, false, DecoderSize::small}, true};
+      CHECK(choose_tiling(task).tokens <= choose_tiling(task).channels);
+    }
+  }
+}
+
 TEST_CASE("a config that is malformed or does not fit is refused by name", "[common]") {
   const DeviceInfo hopper = gpu_with(90, 132, 227);
   const Task task{hopper, 16, {64, 3, 4352}, {}};

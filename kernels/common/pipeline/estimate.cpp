@@ -97,6 +97,7 @@ struct Load {
   double dense_tokens;  ///< As many as would keep dense multiplies as busy.
   double x_bytes;       ///< In a step.
   double weight_bytes;
+  double loaded_bytes;  ///< Of both, in whole lines: a ragged row of a box lies in two.
 
   Load(const Tiling& t, const Task& task)
       : tiles(tile_count(t, task)),
@@ -107,7 +108,8 @@ struct Load {
         blocks(static_cast<double>(t.channels) / kBlockChannels),
         dense_tokens(task.format.sparse ? t.tokens / 2.0 : t.tokens),
         x_bytes(present_tokens(t, task) * kStepBytes),
-        weight_bytes(blocks * task.blocks.block_bytes) {}
+        weight_bytes(blocks * task.blocks.block_bytes),
+        loaded_bytes(x_bytes * (task.ragged_rows ? 2 : 1) + weight_bytes) {}
 };
 
 // The main loop on the busiest SM.
@@ -140,11 +142,10 @@ double wgmma_loop_time(const Tiling& t, const Task& task, const Load& load) {
   const double waiting = load.waves * ceil_div(load.steps, t.k_groups) * wgmma_group_blocks(t) *
                          (kStepLatency + kTokenLatency * t.tokens + kDecodeLatency * decode);
   const double stages_ahead = t.stages - t.k_groups * (drains ? 0.5 : 1);
-  const double loading = load.waves * load.steps *
-                         std::max((kRefill + kRefillByte * (load.x_bytes + load.weight_bytes)) / stages_ahead,
-                                  kLoaderStep + kLoaderBlock * load.blocks);
-  // A ragged row of a box lies in two lines.
-  const double lines = (load.x_bytes * (task.ragged_rows ? 2 : 1) + load.weight_bytes) / 128;
+  const double loading =
+      load.waves * load.steps *
+      std::max((kRefill + kRefillByte * load.loaded_bytes) / stages_ahead, kLoaderStep + kLoaderBlock * load.blocks);
+  const double lines = load.loaded_bytes / 128;
   return std::max(soft_maximum(kSharpness, {issuing, waiting, loading}), load.rounds * load.steps * kLine * lines);
 }
 
@@ -153,8 +154,7 @@ double wgmma_energy_time(const Task& task, const Load& load) {
   constexpr double kDecode = 0.00372;
   constexpr double kLoadedByte = 4.09e-06;
 
-  const double step =
-      load.blocks * kDecode * task.format.decode_instructions + kLoadedByte * (load.x_bytes + load.weight_bytes);
+  const double step = load.blocks * kDecode * task.format.decode_instructions + kLoadedByte * load.loaded_bytes;
   return load.tiles * task.blocks.steps * step / task.info.processors;
 }
 
