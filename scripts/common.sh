@@ -128,6 +128,17 @@ find_benchmark_tools() {
   return 1
 }
 
+# Makes that package importable, and installs it if need be.
+get_benchmark_tools() {
+  local folder
+  if ! folder=$(find_benchmark_tools); then
+    conda_install "$(tools_home)/benchmark" benchmark
+    folder=$(find_benchmark_tools) ||
+      die "Google Benchmark's compare.py is missing: name its folder in NIBBLEBENCH_BENCHMARK_TOOLS"
+  fi
+  export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+}
+
 # has_packages PYTHON PACKAGE...: a package must be importable by its name.
 has_packages() {
   have "$1" && "$1" -c 'import importlib.util, sys
