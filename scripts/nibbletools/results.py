@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +24,8 @@ UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 NOT_COUNTERS = {"family_index", "per_family_instance_index", "repetitions", "repetition_index", "threads", "iterations"}
 NOT_COUNTERS |= {"real_time", "cpu_time"}
 MACHINE_KEYS = ("device_name", "threads")
+# The parts of a label that put a row's time in doubt.
+FLAGS = {"throttled", "another process on the GPU", "faster than the measured ceilings"}
 
 Run = dict[str, Any]
 
@@ -36,6 +39,7 @@ class Row:
     samples: dict[str, list[float]] = field(default_factory=dict)  # each counter's finite values
     label: str = ""
     failure: str | None = None
+    flags: frozenset[str] = frozenset()  # of any repetition
 
     @property
     def seconds(self) -> float:
@@ -69,6 +73,7 @@ class Row:
         """Takes in more repetitions. One failure fails them all."""
         self.failure = self.failure or other.failure
         self.label = self.label or other.label
+        self.flags |= other.flags
         self.times += other.times
         for name, values in other.samples.items():
             self.samples.setdefault(name, []).extend(values)
@@ -114,6 +119,12 @@ def merge(rows: Iterable[Row]) -> dict[str, Row]:
     return merged
 
 
+def flag_counts(rows: Iterable[Row]) -> str:
+    """How many of the timed rows have each flag; empty if none has any."""
+    counts = Counter(flag for row in rows if not row.failure for flag in row.flags)
+    return "; ".join(f"{flag}: {count}" for flag, count in sorted(counts.items()))
+
+
 def _load_file(path: Path) -> Results:
     document = _read_json(path)
     runs = document.get("benchmarks") if isinstance(document, dict) else None
@@ -128,7 +139,8 @@ def _load_file(path: Path) -> Results:
         if len(name) > LONGEST_TEXT:
             raise InputError(f"{path}: the name of entry {number} is longer than the limit of {LONGEST_TEXT}")
         by_name.setdefault(printable(name), []).append(run)
-    rows = (_row_of(path, name, run) for name, named in by_name.items() for run in _measurements(named))
+    of_file = frozenset(["debug build"] if context.get("build_type") == "debug" else [])
+    rows = (_row_of(path, name, run, of_file) for name, named in by_name.items() for run in _measurements(named))
     return Results(str(path), context, merge(rows))
 
 
@@ -179,7 +191,7 @@ def _measurements(runs: list[Run]) -> list[Run]:
     return [run for kind in ("median", "mean") for run in runs if run.get("aggregate_name") == kind][:1]
 
 
-def _row_of(path: Path, name: str, run: Run) -> Row:
+def _row_of(path: Path, name: str, run: Run, flags: frozenset[str]) -> Row:
     if run.get("error_occurred"):
         return Row(name, failure=printable(run.get("error_message") or "an error"))
     if run.get("skipped"):
@@ -190,7 +202,8 @@ def _row_of(path: Path, name: str, run: Run) -> Row:
         raise InputError(f"{path}: row {name[:200]} has {found}, but needs a time in ns, us, ms or s")
     counters = {key: _finite(value) for key, value in run.items() if key not in NOT_COUNTERS}
     samples = {printable(key): [value] for key, value in counters.items() if value is not None}
-    return Row(name, [time * unit], samples, printable(run.get("label", "")))
+    label = printable(run.get("label", ""))
+    return Row(name, [time * unit], samples, label, flags=flags | FLAGS.intersection(label.split("; ")))
 
 
 def _finite(value: object) -> float | None:

@@ -5,8 +5,6 @@ import sys
 import pytest
 from result_files import run, text_of, write
 
-pytest.importorskip("gbench", reason="Google Benchmark's compare.py is not installed")
-
 from nibbletools.compare import race
 from nibbletools.compare.cli import main
 from nibbletools.errors import InputError
@@ -177,3 +175,14 @@ def test_a_revision_is_checked_out_apart_from_the_working_tree(tmp_path):
     assert "4444" in race.program_at(tmp_path).read_text()
     with pytest.raises(InputError, match="'absent' is not a commit"):
         race.check_out("absent", tmp_path)
+
+
+@pytest.mark.parametrize("flags", [[], ["--markdown"]])
+def test_rows_in_doubt_are_counted_and_pass(gate, flags):
+    clean = [run("a"), run("b", label="not throttled")]
+    assert "doubt" not in gate(clean, clean, *flags)[1]
+    flagged = [run("a", label="nk"), run("a", label="nk; throttled; another process on the GPU"), run("b")]
+    status, text = gate(flagged, clean, *flags, build_type="debug")
+    assert status == 0
+    assert "Rows in doubt before (another process on the GPU: 1; throttled: 1)" in text
+    assert "Rows in doubt after (debug build: 2)" in text

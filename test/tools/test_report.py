@@ -211,3 +211,12 @@ def test_bad_input_is_named_and_overwrites_nothing(tmp_path, capsys):
             main([str(file), flag])
         assert flag.partition("=")[2] in capsys.readouterr().err
     assert page.read_text() == "earlier"
+
+
+def test_rows_in_doubt_are_counted(tmp_path, capsys):
+    write(tmp_path / "shards/1.json", [run("a", label="throttled"), run("b")])
+    write(tmp_path / "shards/2.json", [run("c"), run("d", 0, error_occurred=True)], build_type="debug")
+    main([str(tmp_path / "shards"), "-o", str(tmp_path / "page.html")])
+    note = "Rows in doubt (debug build: 1; throttled: 1)"
+    assert note in capsys.readouterr().err
+    assert note in Page(tmp_path / "page.html").text

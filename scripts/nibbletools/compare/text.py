@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nibbletools.compare.gate import Change, Comparison
+from nibbletools.results import flag_counts
 
 Table = list[Sequence[str]]  # the first line is the heading
 
@@ -12,14 +13,16 @@ CHANGES_HEADING = ("change", "before", "after", "noise", "p", "verdict", "row")
 
 def for_terminal(comparison: Comparison) -> str:
     tables = (_states(comparison), _changes(comparison.changes), _means(comparison))
-    return "\n\n".join([*(_aligned(table) for table in tables if len(table) > 1), _verdict(comparison)])
+    parts = [_aligned(table) for table in tables if len(table) > 1]
+    return "\n\n".join([*parts, *_doubts(comparison), _verdict(comparison)])
 
 
 def for_markdown(comparison: Comparison) -> str:
     notable = [change for change in comparison.changes if change.is_real or change.faults]
     rest = [change for change in comparison.changes if not (change.is_real or change.faults)]
     tables = (_means(comparison), _states(comparison), _changes(notable))
-    parts = [f"**{_verdict(comparison)}**", *(_markdown(table) for table in tables if len(table) > 1)]
+    parts = [f"**{_verdict(comparison)}**", *_doubts(comparison)]
+    parts += [_markdown(table) for table in tables if len(table) > 1]
     if rest:
         parts += [f"<details><summary>Unchanged rows: {len(rest)}</summary>", _markdown(_changes(rest)), "</details>"]
     return "\n\n".join(parts)
@@ -29,6 +32,12 @@ def _verdict(comparison: Comparison) -> str:
     faster = sum(change.is_real and change.ratio < 1 for change in comparison.changes)
     counts = f"{comparison.fault_count} worse, {faster} faster, {len(comparison.changes)} compared"
     return f"{'FAILED' if comparison.fault_count else 'Passed'}: {counts}"
+
+
+def _doubts(comparison: Comparison) -> list[str]:
+    before = flag_counts(change.before for change in comparison.changes)
+    after = flag_counts(change.after for change in comparison.changes)
+    return [f"Rows in doubt {side} ({counts})" for side, counts in (("before", before), ("after", after)) if counts]
 
 
 def _states(comparison: Comparison) -> Table:

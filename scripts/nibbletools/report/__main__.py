@@ -14,6 +14,7 @@ from nibbletools.report.charts import Chart, charts_of
 from nibbletools.report.entries import Entry, latest_of_each, read_entries
 from nibbletools.report.page import page_of
 from nibbletools.report.schemes import races_of
+from nibbletools.results import flag_counts
 
 # A chart takes about 0.2 s to draw, and nobody reads hundreds.
 MOST_CHARTS_PER_SECTION = 24
@@ -107,6 +108,8 @@ def write_report(entries: list[Entry], args: argparse.Namespace) -> None:
         notes.append(f"Rows that a later file has too: {repeated}. Charts and advice use the later ones.")
     if failed := sum(entry.seconds is None for entry in latest):
         notes.append(f"Rows that failed or were skipped: {failed}. Only the table has them.")
+    if counts := flag_counts(entry.row for entry in latest):
+        notes.append(f"Rows in doubt ({counts}). Charts and advice use them all the same.")
     races = races_of(latest)
     charts = within_limit(charts_of(latest, races, args.min_sqnr), notes)
     if not charts:
