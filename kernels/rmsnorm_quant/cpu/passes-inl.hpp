@@ -63,8 +63,10 @@ class Lookahead {
     }
   }
 
+  /// Only as far as the second-level cache: the codes are written last, and would crowd the inputs out of the first.
   HWY_INLINE void codes(int element) const {
-    if (q_ != nullptr) hwy::Prefetch(q_ + element);
+    constexpr int kSecondLevel = 2;
+    if (q_ != nullptr) __builtin_prefetch(q_ + element, 0, kSecondLevel);
   }
 
  private:
