@@ -36,25 +36,31 @@ HWY_INLINE void extract_lines(const Extraction& job, int field, std::int64_t row
   const int shift = job.fields.shift(field);
   const std::uint8_t mask = job.fields.mask();
   const auto misalignment = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(destination) % kLine);
-  for (std::int64_t first = begin - misalignment; first < end - misalignment; first += kLine) {
-    if (HWY_UNLIKELY(first < 0 || first + kLine > cols)) {
-      for (std::int64_t i = std::max<std::int64_t>(first, 0); i < std::min(first + kLine, cols); ++i) {
-        destination[i] = (source[i] >> shift) & mask;
-      }
-      continue;
-    }
+  const auto extract_bytes = [&](std::int64_t from, std::int64_t to) {
+    for (std::int64_t i = from; i < std::min(to, cols); ++i) destination[i] = (source[i] >> shift) & mask;
+  };
+  std::int64_t first = begin - misalignment;
+  const std::int64_t last = end - misalignment;
+  if (first < 0) {
+    first += kLine;
+    extract_bytes(0, first);
+  }
+  // Testing for the row's ends in this loop would keep a core from writing at its full rate.
+  for (const std::int64_t whole = std::min(last, cols - kLine + 1); first < whole; first += kLine) {
     if (field == 0) hwy::Prefetch(source + std::min(first + kRun, cols));
-    for (std::int64_t i = first; i < first + kLine; i += hn::MaxLanes(kBytes)) {
+#pragma GCC unroll 4
+    for (std::int64_t lane = 0; lane < kLine; lane += hn::MaxLanes(kBytes)) {
       // Shifting pairs of bytes is one instruction, and the mask removes what crosses between them.
-      const auto pairs = hn::BitCast(kPairs, hn::LoadU(kBytes, source + i));
+      const auto pairs = hn::BitCast(kPairs, hn::LoadU(kBytes, source + first + lane));
       const auto values = hn::And(hn::BitCast(kBytes, hn::ShiftRightSame(pairs, shift)), hn::Set(kBytes, mask));
       if constexpr (BypassCache) {
-        hn::Stream(values, kBytes, destination + i);
+        hn::Stream(values, kBytes, destination + first + lane);
       } else {
-        hn::Store(values, kBytes, destination + i);
+        hn::Store(values, kBytes, destination + first + lane);
       }
     }
   }
+  if (first < last) extract_bytes(first, cols);
 }
 
 void extract_piece(const Extraction& job, std::int64_t row, std::int64_t begin, std::int64_t end, bool bypass_cache) {
