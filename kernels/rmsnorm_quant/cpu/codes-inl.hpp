@@ -8,21 +8,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <bit>
 
 #include "nibblebench/core/float_formats.hpp"
-#include "nibblebench/rmsnorm_quant/cpu/pairs-inl.hpp"
+#include "nibblebench/rmsnorm_quant/cpu/blocks-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE {
 
-/// Elements in a step of every pass: one cache line of codes, and two of the widest pairs.
-constexpr int kBlock = 64;
-
 constexpr hn::Repartition<std::int32_t, Floats> kInts;
 constexpr hn::Repartition<std::int16_t, Floats> kShorts;
 constexpr hn::Repartition<std::int8_t, Floats> kBytes;
-constexpr int kCodesPerVector = 2 * kPairSize;
 
 using Ints = hn::Vec<decltype(kInts)>;
 using Shorts = hn::Vec<decltype(kShorts)>;
@@ -30,20 +26,12 @@ using Bytes = hn::Vec<decltype(kBytes)>;
 
 /// The low halves of a pair's lanes, in the elements' order.
 template <DType Type>
-HWY_INLINE Shorts low_halves(Ints a, Ints b) {
+HWY_INLINE Shorts low_halves(Pair values) {
   if constexpr (Type == DType::bf16) {
-    return hn::BitCast(kShorts, lower_halves({hn::BitCast(kFloats, a), hn::BitCast(kFloats, b)}));
+    return hn::BitCast(kShorts, lower_halves(values));
   } else {
-    return hn::BitCast(kShorts, hn::OrderedTruncate2To(kHalves, hn::BitCast(kWords, a), hn::BitCast(kWords, b)));
-  }
-}
-
-/// Stores the saturated shorts(i) of every pair of a block.
-template <class ShortsAt>
-HWY_INLINE void store_bytes(std::int8_t* codes, const ShortsAt& shorts) {
-#pragma GCC unroll 4
-  for (int i = 0; i < kBlock; i += kCodesPerVector) {
-    hn::StoreU(hn::OrderedDemote2To(kBytes, shorts(i), shorts(i + kPairSize)), kBytes, codes + i);
+    return hn::BitCast(kShorts,
+                       hn::OrderedTruncate2To(kHalves, hn::BitCast(kWords, values.a), hn::BitCast(kWords, values.b)));
   }
 }
 
@@ -54,24 +42,33 @@ class Int8Encoder {
   Int8Encoder(float factor, float peak) : factor_(factor) {
     // In bf16 the product need not be rounded first, as only half the peak comes close to a tie without being one.
     // Where rounding would lift that to 63.5, the next factor lifts it too.
-    if (kFused && peak * factor == 127 && double{peak} * factor < 127) factor_ = std::nextafter(factor, INFINITY);
+    // There is no branch, as its outcome is random.
+    const int lifts = static_cast<int>(peak * factor == 127) & static_cast<int>(double{peak} * factor < 127);
+    if constexpr (kFused) factor_ = std::bit_cast<float>(std::bit_cast<int>(factor) + lifts);
   }
 
   HWY_INLINE void operator()(const Stored<Type>* y, std::int8_t* codes) const {
-    store_bytes(codes, [&](int i) HWY_ATTR {
-      const Pair values = load_pair<Type>(y + i);
-      return low_halves<Type>(rounded_product(values.a), rounded_product(values.b));
-    });
+#pragma GCC unroll 2
+    for (int first = 0; first < kBlock; first += kGroup) {
+      const auto values = load_group<Type>(y + first);
+      const auto sums = abreast([&](int i) HWY_ATTR { return lifted_products(values[i]); });
+      const auto shorts = abreast([&](int i) HWY_ATTR { return low_halves<Type>(sums[i]); });
+#pragma GCC unroll 2
+      for (int i = 0; i < kAbreast; i += 2) {
+        hn::StoreU(hn::OrderedDemote2To(kBytes, shorts[i], shorts[i + 1]), kBytes, codes + first + i * kPairSize);
+      }
+    }
   }
 
  private:
   static constexpr bool kFused = Type == DType::bf16;
 
   /// In the low half of a sum whose last bit has the weight 1.
-  [[nodiscard]] HWY_INLINE Ints rounded_product(Vector y) const {
+  [[nodiscard]] HWY_INLINE Pair lifted_products(Pair values) const {
     const Vector factor = hn::Set(kFloats, factor_);
     const Vector lift = hn::Set(kFloats, 0x1.8p23F);
-    return hn::BitCast(kInts, kFused ? hn::MulAdd(y, factor, lift) : hn::Add(hn::Mul(y, factor), lift));
+    return values.map(
+        [&](Vector y) HWY_ATTR { return kFused ? hn::MulAdd(y, factor, lift) : hn::Add(hn::Mul(y, factor), lift); });
   }
 
   float factor_;
@@ -102,31 +99,48 @@ class E4m3Encoder {
   [[nodiscard]] float unit() const { return Divide ? operand_ : 1 / operand_; }
 
   HWY_INLINE void operator()(const Stored<Type>* y, std::int8_t* codes) const {
-#pragma GCC unroll 4
-    for (int i = 0; i < kBlock; i += kCodesPerVector) {
-      const Bytes magnitudes = hn::OrderedDemote2To(kBytes, magnitudes_of(y + i), magnitudes_of(y + i + kPairSize));
-      hn::StoreU(signed_codes<Type>(magnitudes, y + i), kBytes, codes + i);
+#pragma GCC unroll 2
+    for (int first = 0; first < kBlock; first += kGroup) {
+      auto values = load_group<Type>(y + first);
+      values = abreast([&](int i) HWY_ATTR { return rescaled(values[i]); });
+      values = abreast([&](int i) HWY_ATTR { return lifted(values[i]); });
+      const auto magnitudes = abreast([&](int i) HWY_ATTR { return magnitudes_of(values[i]); });
+#pragma GCC unroll 2
+      for (int i = 0; i < kAbreast; i += 2) {
+        const int at = first + i * kPairSize;
+        const Bytes both = hn::OrderedDemote2To(kBytes, magnitudes[i], magnitudes[i + 1]);
+        hn::StoreU(signed_codes<Type>(both, y + at), kBytes, codes + at);
+      }
     }
   }
 
  private:
   static constexpr std::int16_t kOrigin = (127 - 6 + 20) << 7;
 
-  /// 16 times the code, plus kOrigin. Adding 2²⁰ times its binade rounds a magnitude to e4m3's steps, and leaves their
-  /// number in the sum's low half and the exponent in its high half.
-  [[nodiscard]] HWY_INLINE Ints sixteenths(Vector y) const {
+  [[nodiscard]] HWY_INLINE Pair rescaled(Pair values) const {
     const Vector by = hn::Set(kFloats, operand_);
-    const Vector magnitude = Divide ? hn::Div(hn::Abs(y), by) : hn::Mul(hn::Abs(y), by);
-    const Vector binade = hn::Max(hn::And(magnitude, hn::Inf(kFloats)), hn::Set(kFloats, 0x1p-6F));
-    const Vector sum = hn::MulAdd(binade, hn::Set(kFloats, 0x1p20F), magnitude);
+    return values.map([&](Vector y) HWY_ATTR { return Divide ? hn::Div(hn::Abs(y), by) : hn::Mul(hn::Abs(y), by); });
+  }
+
+  /// Adding 2²⁰ times its binade rounds a magnitude to e4m3's steps, and leaves their number in the sum's low half and
+  /// the exponent in its high half.
+  static HWY_INLINE Pair lifted(Pair magnitudes) {
+    return magnitudes.map([](Vector magnitude) HWY_ATTR {
+      const Vector binade = hn::Max(hn::And(magnitude, hn::Inf(kFloats)), hn::Set(kFloats, 0x1p-6F));
+      return hn::MulAdd(binade, hn::Set(kFloats, 0x1p20F), magnitude);
+    });
+  }
+
+  /// 16 times the code, plus kOrigin.
+  static HWY_INLINE Ints sixteenths(Vector sum) {
     return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sum), hn::BitCast(kShorts, hn::Set(kInts, 0x10010)));
   }
 
-  HWY_INLINE Shorts magnitudes_of(const Stored<Type>* y) const {
-    const Pair values = load_pair<Type>(y);
-    const Ints a = sixteenths(values.a);
-    const Ints b = sixteenths(values.b);
-    const Shorts both = Type == DType::bf16 ? low_halves<Type>(a, b) : hn::OrderedDemote2To(kShorts, a, b);
+  static HWY_INLINE Shorts magnitudes_of(Pair sums) {
+    const Ints a = sixteenths(sums.a);
+    const Ints b = sixteenths(sums.b);
+    const Shorts both = Type == DType::bf16 ? low_halves<Type>({hn::BitCast(kFloats, a), hn::BitCast(kFloats, b)})
+                                            : hn::OrderedDemote2To(kShorts, a, b);
     return hn::ShiftRight<4>(hn::Sub(both, hn::Set(kShorts, kOrigin)));
   }
 
@@ -136,15 +150,10 @@ class E4m3Encoder {
 /// The same codes for bf16, with half the instructions. Doubling y adds 128 to its bits and 8 to a normal code, so the
 /// code is (bits + an offset) / 16, where the offset depends on the mantissa alone. A code's step is more than eight
 /// mantissas wide, so one offset serves each run of eight, and the 16 offsets fit a byte shuffle.
-template <bool Divide>
+template <bool Divide, bool Saturate>
 class TabledE4m3Encoder {
  public:
   using Exact = E4m3Encoder<DType::bf16, Divide>;
-
-  /// The table takes as long as a few blocks, and holds for normal y.
-  static bool suits(const Exact& exact, int length) {
-    return length >= 8 * kBlock && exact.unit() > 0x1p-100F && exact.unit() < 0x1p100F;
-  }
 
   explicit TabledE4m3Encoder(const Exact& exact) : exact_(exact) {
     constexpr int kMantissas = 128;
@@ -174,13 +183,20 @@ class TabledE4m3Encoder {
 
   HWY_INLINE void operator()(const std::uint16_t* y, std::int8_t* codes) const {
     Halves seen = hn::Zero(kHalves);
-#pragma GCC unroll 4
-    for (int i = 0; i < kBlock; i += kCodesPerVector) {
-      const Halves first = sixteenths(y + i);
-      const Halves second = sixteenths(y + i + kPairSize);
-      seen = hn::Or3(seen, first, second);
-      const auto steps = hn::OrderedDemote2To(kOctets, signed_steps(first), signed_steps(second));
-      hn::StoreU(hn::Add(saturated(steps), hn::Set(kBytes, kSmallestNormal)), kBytes, codes + i);
+#pragma GCC unroll 2
+    for (int first = 0; first < kBlock; first += kGroup) {
+      const auto bits = abreast([&](int i) HWY_ATTR { return hn::LoadU(kHalves, y + first + i * kPairSize); });
+      const auto offsets = abreast([&](int i) HWY_ATTR { return offset_of(bits[i]); });
+      // The steps from the smallest normal code, in bits 4 to 10. The sign stays where it was.
+      const auto sixteenths =
+          abreast([&](int i) HWY_ATTR { return hn::Add(hn::Add(bits[i], hn::Set(kHalves, common_)), offsets[i]); });
+      const auto steps = abreast([&](int i) HWY_ATTR { return signed_steps(sixteenths[i]); });
+#pragma GCC unroll 2
+      for (int i = 0; i < kAbreast; i += 2) {
+        seen = hn::Or3(seen, sixteenths[i], sixteenths[i + 1]);
+        const Bytes both = saturated(hn::OrderedDemote2To(kOctets, steps[i], steps[i + 1]));
+        hn::StoreU(hn::Add(both, hn::Set(kBytes, kSmallestNormal)), kBytes, codes + first + i * kPairSize);
+      }
     }
     // Subnormal codes follow another law. They are rare, as are values far beyond the largest code.
     const Halves beyond = hn::And(seen, hn::Set(kHalves, 0x7800));
@@ -194,12 +210,9 @@ class TabledE4m3Encoder {
   static constexpr hn::Repartition<std::uint8_t, Floats> kOctets{};
   static constexpr hn::FixedTag<std::uint8_t, kRuns> kTable{};
 
-  /// The steps from the smallest normal code, in bits 4 to 10. The sign stays where it was.
-  HWY_INLINE Halves sixteenths(const std::uint16_t* y) const {
-    const Halves bits = hn::LoadU(kHalves, y);
+  HWY_INLINE Halves offset_of(Halves bits) const {
     const Halves run = hn::And(hn::ShiftRight<3>(bits), hn::Set(kHalves, kRuns - 1));
-    const Halves offset = hn::TableLookupBytes(hn::LoadDup128(kOctets, differences_.data()), run);
-    return hn::Add(hn::Add(bits, hn::Set(kHalves, common_)), offset);
+    return hn::TableLookupBytes(hn::LoadDup128(kOctets, differences_.data()), run);
   }
 
   /// The shift leaves the sign in the high byte as 8, which 16 times over is the low byte's top bit.
@@ -210,6 +223,7 @@ class TabledE4m3Encoder {
 
   /// The unsigned minimum reaches only negative values, and the signed one only positive ones.
   static HWY_INLINE Bytes saturated(hn::Vec<decltype(kOctets)> steps) {
+    if constexpr (!Saturate) return hn::BitCast(kBytes, steps);
     constexpr int kMost = 0x7e - kSmallestNormal;
     return hn::Min(hn::BitCast(kBytes, hn::Min(steps, hn::Set(kOctets, 0x80 + kMost))), hn::Set(kBytes, kMost));
   }
@@ -218,6 +232,20 @@ class TabledE4m3Encoder {
   std::array<std::uint8_t, kRuns> differences_;
   std::uint16_t common_;
 };
+
+/// Calls `function` with the fastest encoder for this many elements. `saturate` says that some lie beyond 448.
+template <DType Type, bool Divide, class Function>
+HWY_INLINE void with_e4m3_encoder(float operand, std::int64_t elements, bool saturate, const Function& function) {
+  const E4m3Encoder<Type, Divide> exact(operand);
+  if constexpr (Type == DType::bf16) {
+    // The table takes as long as a few blocks, and holds for normal y.
+    if (elements >= 8 * kBlock && exact.unit() > 0x1p-100F && exact.unit() < 0x1p100F) {
+      return saturate ? function(TabledE4m3Encoder<Divide, true>(exact))
+                      : function(TabledE4m3Encoder<Divide, false>(exact));
+    }
+  }
+  function(exact);
+}
 
 }  // namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

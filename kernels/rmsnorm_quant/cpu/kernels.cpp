@@ -1,14 +1,20 @@
 // A thread takes whole rows.
+#include <omp.h>
+
 #include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "nibblebench/common/cpu/simd_targets.hpp"
 #include "nibblebench/rmsnorm_quant/backends.hpp"
+#include "nibblebench/rmsnorm_quant/cpu/row_cursor.hpp"
+#include "nibblebench/rmsnorm_quant/scales.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nibblebench/rmsnorm_quant/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "nibblebench/rmsnorm_quant/cpu/codes-inl.hpp"
 #include "nibblebench/rmsnorm_quant/cpu/passes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -23,43 +29,102 @@ HWY_INLINE auto with_type(DType dtype, const Function& function) {
   return function.template operator()<DType::bf16>();
 }
 
-void fuse_row(const Arguments& arguments, std::int64_t token) {
-  *arguments.scale.row<float>(token) = with_type(arguments.x.dtype, [&]<DType Type>() HWY_ATTR {
-    alignas(kBlock) std::array<Stored<Type>, kMaxHidden> y;
-    const float peak = normalize<Type, true>(arguments, token, y.data());
+template <DType Type, Addend Add>
+HWY_INLINE Row<Type, Add> row_at(const Arguments& arguments, const RowCursor& at, Stored<Type>* y,
+                                 float* exact_sums = nullptr) {
+  using T = Stored<Type>;
+  const auto row_of = [](auto view, std::int64_t token) { return view.template row<T>() + token * view.stride; };
+  const View residual = Add == Addend::none ? View() : arguments.residual;
+  return {.hidden = static_cast<std::size_t>(arguments.x.cols),
+          .x = row_of(arguments.x, at.row()),
+          .residual = row_of(residual, at.row()),
+          .exact_sums = exact_sums,
+          .gain = arguments.weight.row<T>(),
+          .y = y,
+          .next_x = row_of(arguments.x, at.ahead()),
+          .next_residual = row_of(residual, at.ahead())};
+}
+
+/// A row's codes are written after the next row's first pass. So neither the scale nor r is waited for.
+template <DType Type, Addend Add>
+HWY_NOINLINE void fuse_rows_of(const Arguments& arguments, RowCursor at) {
+  alignas(kBlock) std::array<Stored<Type>, kMaxHidden> y;
+  alignas(kBlock) std::array<float, Add == Addend::exact_sum ? kMaxHidden : 1> exact_sums;
+  const auto row = [&]() HWY_ATTR { return row_at<Type, Add>(arguments, at, y.data(), exact_sums.data()); };
+  const float eps = positive_eps(arguments.eps);
+  float inverse_rms = at.done() ? 0 : add_and_measure(row(), eps);
+  while (!at.done()) {
+    const float peak = scale_row<true>(row(), inverse_rms);
+    const Codes codes{arguments.q.row<std::int8_t>(at.row()), arguments.q.row<std::int8_t>(at.ahead())};
+    float& scale = *arguments.scale.row<float>(at.row());
+    const auto encode = [&](const auto& encoder) HWY_ATTR {
+      at.advance();
+      if (!at.done()) inverse_rms = add_and_measure(row(), eps);
+      write_codes<true>(row(), codes, encoder);
+    };
     if (arguments.q.dtype == DType::i8) {
-      const float scale = int8_scale(peak);
-      write_codes(arguments, token, y.data(), Int8Encoder<Type>(1 / scale, peak));
-      return scale;
+      scale = int8_scale(peak);
+      encode(Int8Encoder<Type>(1 / scale, peak));
+    } else {
+      const float capped = std::min(peak, arguments.scale_ub.value_or(peak));
+      scale = e4m3_scale(capped);
+      with_e4m3_encoder<Type, true>(scale, arguments.x.cols, capped < peak, encode);
     }
-    const float scale = e4m3_scale(std::min(peak, arguments.scale_ub.value_or(peak)));
-    write_e4m3<Type, true>(arguments, token, y.data(), scale);
-    return scale;
+  }
+}
+
+void fuse_rows(const Arguments& arguments, RowCursor at) {
+  with_type(arguments.x.dtype, [&]<DType Type>() HWY_ATTR {
+    if (arguments.residual.empty()) return fuse_rows_of<Type, Addend::none>(arguments, at);
+    fuse_rows_of<Type, Type == DType::f32 ? Addend::rounded_sum : Addend::exact_sum>(arguments, at);
   });
 }
 
-void normalize_row(const Arguments& arguments, View y, std::int64_t token) {
-  with_type(y.dtype,
-            [&]<DType Type>() HWY_ATTR { normalize<Type, false>(arguments, token, y.row<Stored<Type>>(token)); });
+template <DType Type, Addend Add>
+void normalize_rows_of(const Arguments& arguments, View y, RowCursor at) {
+  const float eps = positive_eps(arguments.eps);
+  for (; !at.done(); at.advance()) {
+    const auto row = row_at<Type, Add>(arguments, at, y.row<Stored<Type>>(at.row()));
+    scale_row<false>(row, add_and_measure(row, eps));
+  }
 }
 
-float peak_of_row(ConstView y, std::int64_t token) {
-  return with_type(y.dtype, [&]<DType Type>() HWY_ATTR {
-    return peak_of<Type>(y.row<Stored<Type>>(token), static_cast<int>(y.cols));
-  });
-}
-
-/// int8 takes the row's own scale, and e4m3 the one that has been stored for the tensor.
-void quantize_row(const Arguments& arguments, ConstView y, std::int64_t token) {
-  const Arguments outputs{.q = arguments.q};  // so that no input is fetched ahead
+void normalize_rows(const Arguments& arguments, View y, RowCursor at) {
   with_type(y.dtype, [&]<DType Type>() HWY_ATTR {
-    const auto* row = y.row<Stored<Type>>(token);
+    if (arguments.residual.empty()) return normalize_rows_of<Type, Addend::none>(arguments, y, at);
+    normalize_rows_of<Type, Addend::rounded_sum>(arguments, y, at);
+  });
+}
+
+float peak_of_rows(ConstView y, RowCursor at) {
+  return with_type(y.dtype, [&]<DType Type>() HWY_ATTR {
+    float peak = 0;
+    for (; !at.done(); at.advance()) peak = std::max(peak, peak_of<Type>(y.row<Stored<Type>>(at.row()), y.cols));
+    return peak;
+  });
+}
+
+/// int8 takes each row's own scale, and e4m3 the one that has been stored for the tensor.
+void quantize_rows(const Arguments& arguments, View y, RowCursor at) {
+  with_type(y.dtype, [&]<DType Type>() HWY_ATTR {
+    using T = Stored<Type>;
+    const auto encode = [&](const auto& encoder) HWY_ATTR {
+      const Row<Type, Addend::none> row{
+          .hidden = static_cast<std::size_t>(y.cols), .y = y.row<T>(at.row()), .next_x = y.row<T>(at.ahead())};
+      write_codes<false>(row, {arguments.q.row<std::int8_t>(at.row()), arguments.q.row<std::int8_t>(at.ahead())},
+                         encoder);
+    };
     if (arguments.q.dtype == DType::e4m3) {
-      return write_e4m3<Type, false>(outputs, token, row, finite_ratio(1, *arguments.scale.row<float>()));
+      const float factor = finite_ratio(1, *arguments.scale.row<float>());
+      return with_e4m3_encoder<Type, false>(factor, y.size(), false, [&](const auto& encoder) HWY_ATTR {
+        for (; !at.done(); at.advance()) encode(encoder);
+      });
     }
-    const float peak = peak_of_row(y, token);
-    write_codes(outputs, token, row, Int8Encoder<Type>(finite_ratio(kLargestInt8, peak), peak));
-    *arguments.scale.row<float>(token) = peak / kLargestInt8;
+    for (; !at.done(); at.advance()) {
+      const float peak = peak_of<Type>(y.row<T>(at.row()), y.cols);
+      encode(Int8Encoder<Type>(finite_ratio(kLargestInt8, peak), peak));
+      *arguments.scale.row<float>(at.row()) = peak / kLargestInt8;
+    }
   });
 }
 
@@ -71,42 +136,53 @@ HWY_AFTER_NAMESPACE();
 namespace nibblebench::rmsnorm_quant::cpu {
 namespace {
 
-HWY_EXPORT(fuse_row);
-HWY_EXPORT(normalize_row);
-HWY_EXPORT(peak_of_row);
-HWY_EXPORT(quantize_row);
+HWY_EXPORT(fuse_rows);
+HWY_EXPORT(normalize_rows);
+HWY_EXPORT(peak_of_rows);
+HWY_EXPORT(quantize_rows);
 
 /// Waking a thread costs about as much as this many elements.
 bool worth_threads(ConstView x) { return x.rows > 1 && x.size() >= 1 << 14; }
 
+/// One round of a team over the rows.
+class Round {
+ public:
+  explicit Round(ConstView x) : x_(x) {}
+
+  RowCursor own_rows() { return {x_.rows, x_.cols, omp_get_thread_num(), omp_get_num_threads(), drawn_}; }
+
+ private:
+  ConstView x_;
+  std::atomic<std::int64_t> drawn_ = 0;
+};
+
 }  // namespace
 
 void fused(const Arguments& arguments, Stream stream) {
-#pragma omp parallel for num_threads(stream.threads) if (worth_threads(arguments.x))
-  for (std::int64_t token = 0; token < arguments.x.rows; ++token) HWY_DYNAMIC_DISPATCH(fuse_row)(arguments, token);
+  Round round(arguments.x);
+#pragma omp parallel num_threads(stream.threads) if (worth_threads(arguments.x))
+  HWY_DYNAMIC_DISPATCH(fuse_rows)(arguments, round.own_rows());
 }
 
 void unfused(const Arguments& arguments, const Intermediates& between, Stream stream) {
-  const std::int64_t tokens = arguments.x.rows;
+  Round normalizing(arguments.x);
+  Round measuring(arguments.x);
+  Round quantizing(arguments.x);
   float peak = 0;
 #pragma omp parallel num_threads(stream.threads) if (worth_threads(arguments.x))
   {
-#pragma omp for
-    for (std::int64_t token = 0; token < tokens; ++token) {
-      HWY_DYNAMIC_DISPATCH(normalize_row)(arguments, between.y, token);
-    }
+    HWY_DYNAMIC_DISPATCH(normalize_rows)(arguments, between.y, normalizing.own_rows());
+#pragma omp barrier
     if (arguments.q.dtype == DType::e4m3) {
-#pragma omp for reduction(max : peak)
-      for (std::int64_t token = 0; token < tokens; ++token) {
-        peak = std::max(peak, HWY_DYNAMIC_DISPATCH(peak_of_row)(between.y, token));
+      const float own_peak = HWY_DYNAMIC_DISPATCH(peak_of_rows)(between.y, measuring.own_rows());
+#pragma omp critical
+      {
+        peak = std::max(peak, own_peak);
+        *arguments.scale.row<float>() = peak / kLargestE4m3;
       }
-#pragma omp single
-      *arguments.scale.row<float>() = peak / kLargestE4m3;
+#pragma omp barrier
     }
-#pragma omp for
-    for (std::int64_t token = 0; token < tokens; ++token) {
-      HWY_DYNAMIC_DISPATCH(quantize_row)(arguments, between.y, token);
-    }
+    HWY_DYNAMIC_DISPATCH(quantize_rows)(arguments, between.y, quantizing.own_rows());
   }
 }
 

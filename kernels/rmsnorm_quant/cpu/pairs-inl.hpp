@@ -127,28 +127,6 @@ class Peak {
   hn::Vec<Bits> largest_;
 };
 
-/// y is stored a pair at a time in bf16, and otherwise a vector at a time.
-template <DType Type>
-using NormalizedLanes =
-    std::conditional_t<Type == DType::bf16, hn::Repartition<std::uint16_t, Floats>, StoredLanes<Type>>;
-
-/// Stores y = T(T(v·r)·gain), and shows it to the peak.
-template <DType Type>
-HWY_INLINE void store_normalized(Pair v, float inverse_rms, Pair gain, Stored<Type>* y,
-                                 Peak<NormalizedLanes<Type>>& peak) {
-  const auto store = [&](auto values, int i) HWY_ATTR {
-    hn::StoreU(values, NormalizedLanes<Type>(), y + i);
-    peak.take(values);
-  };
-  if constexpr (Type == DType::bf16) {
-    store(upper_halves(rounded_fraction(rounded_fraction(v * pair_of(inverse_rms * 0x1p32F)) * gain)), 0);
-  } else {
-    const Pair product = converted<Type>(v * pair_of(inverse_rms)) * gain;
-    store(narrow<Type>(product.a), 0);
-    store(narrow<Type>(product.b), kLanes);
-  }
-}
-
 }  // namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
