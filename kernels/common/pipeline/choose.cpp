@@ -26,8 +26,13 @@ class Candidates {
       // Tiles that waste under half of their tokens, down to a quarter of the widest usual one.
       const int covering = tokens_to_cover(task.m, 8, kWgmmaWidths.back());
       const int fewest = std::min(covering, std::clamp(covering / 4, 16, 32));
+      std::int64_t narrower_tiles = 0;
       for (const int tokens : kWgmmaWidths) {
-        if (tokens >= fewest && tokens <= covering) add_wgmma(tokens);
+        // Between the powers of two, a width must save a tile over the one before.
+        const std::int64_t tiles = ceil_div(task.m, tokens);
+        const bool useful = std::has_single_bit(static_cast<unsigned>(tokens)) || tiles < narrower_tiles;
+        if (useful && tokens >= fewest && tokens <= covering) add_wgmma(tokens);
+        narrower_tiles = tiles;
       }
     } else if (ranked_.empty()) {
       add_mma();

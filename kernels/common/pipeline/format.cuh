@@ -4,6 +4,7 @@
 //   using Parameters;          plain data that the launcher passes on
 //   kMostGroups;               the warpgroups that its registers leave room for at up to 16 tokens: 4, or 6 at 72 each
 //   kAllWidths;                optional: true builds Hopper's kernel for each of kWgmmaWidths, not only the basic ones
+//   kWidest;                   optional: true adds only the widest to the basic ones
 //   kDecoderSize;              optional: medium by default
 //
 //   class Strip;               a warp's 16 channels of a block. Operand rows g and g + 8 are channels 2g and 2g + 1.
@@ -29,6 +30,9 @@ namespace nibblebench::pipeline {
 
 template <class F>
 concept HasAllWidths = F::kAllWidths;
+
+template <class F>
+concept HasWidest = F::kWidest;
 
 template <class F>
 constexpr DecoderSize kDecoderSizeOf = DecoderSize::medium;

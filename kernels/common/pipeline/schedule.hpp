@@ -34,7 +34,7 @@ constexpr TileOrder tile_order(const Tiling& tiling, std::int64_t m, std::int64_
   constexpr int kBandTokens = 1024;
   const auto token_tiles = static_cast<int>(ceil_div(m, tiling.tokens));
   const auto channel_tiles = static_cast<int>(ceil_div(n, tiling.channels));
-  const int height = std::min(token_tiles, kBandTokens / tiling.tokens);
+  const int height = static_cast<int>(ceil_div(token_tiles, ceil_div(m, kBandTokens)));
   const int last_band = (token_tiles - 1) / height;
   return {token_tiles * channel_tiles, last_band, Divisor(height * channel_tiles), Divisor(height),
           Divisor(token_tiles - last_band * height)};

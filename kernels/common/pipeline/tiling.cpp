@@ -45,11 +45,12 @@ bool mma_is_legal(const Tiling& t) {
 bool wgmma_is_legal(const Tiling& t, const Task& task) {
   constexpr int kLargestCluster = 8;
   if (!task.info.use_hopper() || t.split > kLargestCluster) return false;
-  if (std::ranges::count(kWgmmaWidths, t.tokens) == 0 || !(is_basic_width(t.tokens) || task.format.all_widths))
-    return false;
+  if (std::ranges::count(kWgmmaWidths, t.tokens) == 0) return false;
+  if (!has_width(t.tokens, task.format.all_widths, task.format.widest)) return false;
   const int blocks = wgmma_group_blocks(t);
   const int groups = t.channels / (blocks * kBlockChannels) * t.k_groups;
-  if (wgmma_moves_registers(t.tokens, blocks) && groups != 2) return false;
+  if (wgmma_moves_registers(t.tokens, blocks) && groups < 2) return false;
+  if (t.direct && !can_store_directly(t.tokens, blocks)) return false;
   // A team gives up a stage only once it has begun its next, and always returns to the same stages.
   const bool stages_fit = t.stages >= 2 * t.k_groups && t.stages % t.k_groups == 0 && t.stages <= kWgmmaMostStages;
   return t.channels % (blocks * kBlockChannels) == 0 && stages_fit && t.split * t.k_groups <= task.blocks.steps &&
@@ -115,7 +116,6 @@ bool is_legal(const Tiling& tiling, const Task& task) {
   const auto within = [](int value, int most) { return value >= 1 && value <= most; };
   if (!within(tiling.channels, kWidestTile) || !within(tiling.k_groups, 32) || !within(tiling.split, 32)) return false;
   if (is_persistent(tiling.kernel) ? tiling.k_groups * tiling.split != 1 : tiling.direct) return false;
-  if (tiling.direct && std::int64_t{tiling.channels} * tiling.tokens != kLargestTile) return false;
   if (tiling.kernel == Kernel::gemv && !gemv_is_legal(tiling, task)) return false;
   if (tiling.kernel == Kernel::mma && !mma_is_legal(tiling)) return false;
   if (is_wgmma(tiling.kernel) && !wgmma_is_legal(tiling, task)) return false;

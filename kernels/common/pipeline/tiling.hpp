@@ -58,6 +58,7 @@ struct FormatTraits {
   bool all_widths = false;                         ///< The format's kAllWidths.
   bool sparse = false;                             ///< Its multiplies take half the time.
   DecoderSize decoder_size = DecoderSize::medium;  ///< The format's kDecoderSize.
+  bool widest = false;                             ///< The format's kWidest.
 
   bool operator==(const FormatTraits&) const = default;
 };
@@ -109,23 +110,30 @@ constexpr int kWgmmaBarrierBytes = 1024;  ///< Keeps what follows aligned for it
 constexpr int kLargestTile = 256 * 128;
 
 /// The tokens of a tile. Each is a kernel for every format that has it, so most have only the powers of two up to 128.
-inline constexpr std::array<int, 8> kWgmmaWidths{8, 16, 32, 48, 64, 96, 128, 256};
+inline constexpr std::array kWgmmaWidths{8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256};
 constexpr bool is_basic_width(int tokens) { return 128 % tokens == 0; }
+constexpr bool has_width(int tokens, bool all_widths, bool widest) {
+  return is_basic_width(tokens) || all_widths || (widest && tokens == kWgmmaWidths.back());
+}
 
 /// The warpgroups whose registers fit an SM, when each sums `blocks` weight blocks for this many tokens.
 constexpr int wgmma_most_groups(int tokens, int blocks) {
   const int sums = tokens * blocks / 2;
-  if (sums > 32) return sums > 64 ? 2 : 3;
+  if (sums > 32) return sums > 96 || blocks > 1 ? 2 : 3;
   return sums > 8 ? 4 : 6;
 }
 
-/// The weight blocks of each warpgroup: two where the registers of four warpgroups would not fit.
+/// The weight blocks of each warpgroup: two where the registers of four warpgroups would not fit. The widths between
+/// these would gain nothing from it.
 constexpr int wgmma_group_blocks(const Tiling& tiling) {
-  return tiling.tokens > 64 && tiling.tokens <= 128 && tiling.channels / kBlockChannels * tiling.k_groups == 4 ? 2 : 1;
+  return (tiling.tokens == 96 || tiling.tokens == 128) && tiling.channels / kBlockChannels * tiling.k_groups == 4 ? 2 : 1;
 }
 
 /// Whether the warps that multiply need the registers of those that load.
 NIBBLEBENCH_HOST_DEVICE constexpr bool wgmma_moves_registers(int tokens, int blocks) { return tokens * blocks > 128; }
+
+/// Whether a persistent kernel has `direct` stores. Narrower tiles have room for three stages anyway.
+NIBBLEBENCH_HOST_DEVICE constexpr bool can_store_directly(int tokens, int blocks) { return tokens * blocks > 192; }
 
 /// Two warps load. Where they hand their registers to the others, that takes a whole warpgroup.
 constexpr int wgmma_loader_threads(int blocks, int tokens = 128) {

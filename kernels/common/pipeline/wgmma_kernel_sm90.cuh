@@ -152,7 +152,7 @@ __device__ inline void multiply_jobs(const Arguments<F>& arguments, const Ring& 
     const bool is_last = job.first_token == plan.last_first_token;
     View y = operands.y;
     if (!is_last) y.rows = plan.last_first_token;
-    if constexpr (Tokens * Blocks * 2 * kBlockChannels == kLargestTile) {
+    if constexpr (can_store_directly(Tokens, Blocks)) {
       if (plan.tiling.direct) return store_directly<F>(sums, parameters, y, job, seat);
     }
     stage_and_store<F>(sums, ring, parameters, y, arguments.y_maps[is_last ? 1 : 0], plan, job, seat);
@@ -161,8 +161,11 @@ __device__ inline void multiply_jobs(const Arguments<F>& arguments, const Ring& 
 }
 
 template <class F, int Tokens, int Blocks>
-constexpr int kMostThreads = std::min(wgmma_most_groups(Tokens, Blocks), F::kMostGroups) * sm90::kWarpgroupSize +
-                             wgmma_loader_threads(Blocks, Tokens);
+constexpr int kMostGroups = std::min(wgmma_most_groups(Tokens, Blocks), F::kMostGroups);
+
+template <class F, int Tokens, int Blocks>
+constexpr int kMostThreads =
+    kMostGroups<F, Tokens, Blocks> * sm90::kWarpgroupSize + wgmma_loader_threads(Blocks, Tokens);
 
 template <class F, int Tokens, int Blocks>
 __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
@@ -180,12 +183,14 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
   __syncthreads();
   release_next_kernel();
 
+  constexpr bool kMovesRegisters = wgmma_moves_registers(Tokens, Blocks);
+  constexpr bool kThreeGroups = kMostGroups<F, Tokens, Blocks> == 3;
   if (loader >= 0) {
-    if constexpr (wgmma_moves_registers(Tokens, Blocks)) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if constexpr (kMovesRegisters) sm90::give_up_registers<kThreeGroups ? 32 : 40>();
     if (loader == 0 && sm90::elect_one()) load_weights(ring, arguments.operands, plan);
     if (loader == 1 && sm90::elect_one()) load_activations(ring, arguments.x_map, plan);
   } else {
-    if constexpr (wgmma_moves_registers(Tokens, Blocks)) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (kMovesRegisters) sm90::take_registers<kThreeGroups ? 160 : 232>();
     if (warp == 0 && plan.maps_y && plan.last_first_token > 0) sm90::prefetch_map(arguments.y_maps[0]);
     if (warp == 1 && plan.maps_y) sm90::prefetch_map(arguments.y_maps[1]);
     const int group = warp / kStripsPerBlock;
@@ -195,25 +200,20 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
   }
 }
 
-template <class F>
-auto kernel_for(const Tiling& tiling) {
-  const bool two_blocks = wgmma_group_blocks(tiling) == 2;
-  if constexpr (HasAllWidths<F>) {
-    if (tiling.tokens == 48) return wgmma_gemm<F, 48, 1>;
-    if (tiling.tokens == 96) return two_blocks ? wgmma_gemm<F, 96, 2> : wgmma_gemm<F, 96, 1>;
-    if (tiling.tokens == 256) return wgmma_gemm<F, 256, 1>;
+/// Searches the widths from the `Index`-th on.
+template <class F, std::size_t Index = 0>
+auto kernel_for(const Tiling& tiling) -> void (*)(Arguments<F>) {
+  constexpr int kTokens = kWgmmaWidths[Index];
+  if constexpr (has_width(kTokens, HasAllWidths<F>, HasWidest<F>)) {
+    constexpr int kMostBlocks = wgmma_group_blocks({.channels = 4 * kBlockChannels, .tokens = kTokens});
+    if (tiling.tokens == kTokens) {
+      return wgmma_group_blocks(tiling) == 1 ? wgmma_gemm<F, kTokens, 1> : wgmma_gemm<F, kTokens, kMostBlocks>;
+    }
   }
-  switch (tiling.tokens) {
-    case 8:
-      return wgmma_gemm<F, 8, 1>;
-    case 16:
-      return wgmma_gemm<F, 16, 1>;
-    case 32:
-      return wgmma_gemm<F, 32, 1>;
-    case 64:
-      return wgmma_gemm<F, 64, 1>;
-    default:
-      return two_blocks ? wgmma_gemm<F, 128, 2> : wgmma_gemm<F, 128, 1>;
+  if constexpr (Index + 1 < kWgmmaWidths.size()) {
+    return kernel_for<F, Index + 1>(tiling);
+  } else {
+    return nullptr;
   }
 }
 

@@ -39,6 +39,11 @@ constexpr int most_groups(Decoder decoder, bool unrounded) {
   return decoder == Decoder::narrow || decoder == Decoder::int4_to_int8 ? 6 : 4;
 }
 
+/// The decoders that gain from a tile of 256 tokens, which decodes each weight half as often.
+constexpr bool has_widest(Decoder decoder) {
+  return decoder == Decoder::int8 || decoder == Decoder::e4m3 || decoder == Decoder::fp6 || decoder == Decoder::narrow;
+}
+
 /// Hopper's, by the packing's operand type; each has a file of its own, so that they build side by side.
 void launch_wgmma_f16(const Call& call, Stream stream);
 void launch_wgmma_bf16(const Call& call, Stream stream);

@@ -62,7 +62,12 @@ struct Plan {
   }
 
   [[nodiscard]] pipeline::Task task() const {
-    return {info, m, packing.blocks, {decode_instructions(packing), most_groups(packing.decoder, packing.unrounded)}};
+    return {info,
+            m,
+            packing.blocks,
+            {.decode_instructions = decode_instructions(packing),
+             .most_groups = most_groups(packing.decoder, packing.unrounded),
+             .widest = has_widest(packing.decoder)}};
   }
 };
 

@@ -55,6 +55,7 @@ template <Decoder Kind, bool Unrounded = false>
 struct BasicFormat {
   using Parameters = cuda::Parameters;
   static constexpr int kMostGroups = most_groups(Kind, Unrounded);
+  static constexpr bool kWidest = has_widest(Kind);
 };
 
 }  // namespace nibblebench::linear::cuda

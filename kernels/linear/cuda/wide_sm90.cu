@@ -253,10 +253,10 @@ __global__ void __launch_bounds__(kThreads, 1) wide_gemm(const __grid_constant__
   release_next_kernel();
 
   if (warp >= kMultiplyingWarps) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    sm90::give_up_registers<40>();
     if (warp == kMultiplyingWarps && sm90::elect_one()) load_tiles(ring, arguments);
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    sm90::take_registers<232>();
     multiply_tiles<Sum>(ring, arguments, warp);
     sm90::sync_cluster();  // the other block signals this one's barriers until it is done
   }

@@ -147,10 +147,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   release_next_kernel();
 
   if (warp >= kWarps) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+    sm90::give_up_registers<32>();
     if (warp == kWarps && sm90::elect_one()) load_boxes(ring, x, first_token, columns);
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+    sm90::take_registers<112>();
     const int first_channel = place.channel_tile * kSharedTileChannels + warp * pipeline::kStripChannels;
     float sums[kTokens / 8][4] = {};
     multiply_row<T>(sums, ring, TileRow(call, first_channel / kBlockSide), warp, columns);
