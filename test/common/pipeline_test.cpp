@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "nibblebench/common/pipeline/choose.hpp"
+#include "nibblebench/common/pipeline/estimate.hpp"
 #include "nibblebench/common/pipeline/schedule.hpp"
 #include "support/input_errors.hpp"
 
@@ -46,6 +47,7 @@ bool hands_over_in_order(const Schedule& schedule, int steps) {
     bool waited = false;
     for (const Segment& segment : segments_of(schedule, block)) {
       if (segment.first_step + segment.steps < steps) {
+        right = right && !schedule.finishes(segment);
         right = right && !waited && given.emplace(block, segment).second;
         continue;
       }
@@ -57,8 +59,9 @@ bool hands_over_in_order(const Schedule& schedule, int steps) {
         waited = true;
         given.erase(giver);
       });
-      right = right && missing == 0;
+      right = right && missing == 0 && schedule.finishes(segment);
     }
+    right = right && schedule.gives(block) == given.contains(block);
   }
   return right && given.empty();
 }
@@ -131,14 +134,28 @@ TEST_CASE("any product has a tiling on any GPU, and every one offered fits", "[c
   }
 }
 
-TEST_CASE("ragged rows of x, which load at half the speed, get no tile that is mostly x", "[common]") {
+TEST_CASE("ragged rows of x, which load at half the speed, are copied or get no tile that is mostly x", "[common]") {
   const DeviceInfo hopper = gpu_with(90, 132, 227);
   for (const int m : {512, 2048}) {
     for (const int channel_blocks : {64, 128, 384}) {
       const Task task{hopper, m, {channel_blocks, 32, 4352}, {18, 6, true, true, false, DecoderSize::small}, true};
-      CHECK(choose_tiling(task).tokens <= choose_tiling(task).channels);
+      const Tiling tiling = choose_tiling(task);
+      CHECK((tiling.tokens <= tiling.channels || copies_ragged_rows(tiling, task)));
     }
   }
+}
+
+TEST_CASE("ragged rows are copied where that pays and the workspace has room", "[common]") {
+  const DeviceInfo hopper = gpu_with(90, 132, 227);
+  const auto copies = [&](int m, int steps, bool ragged, const char* config) {
+    return copies_ragged_rows(*parse_tiling(config), {hopper, m, {64, steps, 4352}, {18, 6, true, true}, ragged});
+  };
+  CHECK(copies(128, 32, true, "wgmma-64x128-split2-stages6"));
+  CHECK_FALSE(copies(128, 32, false, "wgmma-64x128-split2-stages6"));
+  CHECK_FALSE(copies(128, 600, true, "wgmma-64x128-split2-stages6"));
+  CHECK_FALSE(copies(256, 32, true, "balanced-128x256-stages2"));
+  CHECK_FALSE(copies(8, 32, true, "wgmma-64x8-stages6"));
+  CHECK_FALSE(copies(2048, 32, true, "persistent-256x128-stages3"));
 }
 
 TEST_CASE("a config that is malformed or does not fit is refused by name", "[common]") {

@@ -67,6 +67,18 @@ TEST_CASE("a GPU's decoders are right in every tiling", "[linear][cuda]") {
   }
 }
 
+TEST_CASE("weight-only recipes are right in tiles of 256 tokens", "[linear][cuda]") {
+  require_hopper();
+  for (const char* name : {"int8wo", "float8wo", "fp6", "uintx-1-32", "uintx-2-64", "uintx-3-32", "uintx-3-64-hqq",
+                           "int4wo-32", "int4wo-128-hqq", "marlin"}) {
+    for (const DType dtype : {DType::f16, DType::bf16}) {
+      for (const char* config : {"persistent-128x256-stages2", "balanced-128x256-stages2-direct"}) {
+        check_config(gpu(), {parse_recipe(name), 300, 1408, 1100, dtype, Layer::ln_linear_sigmoid}, config);
+      }
+    }
+  }
+}
+
 TEST_CASE("a tile that reaches past the last channel ignores what earlier kernels left in shared memory",
           "[linear][cuda]") {
   for (Device* device : {&gpu(), &portable_gpu()}) {

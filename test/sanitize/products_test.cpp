@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "nibblebench/common/pipeline/tiling.hpp"
 #include "nibblebench/dense/family.hpp"
 #include "nibblebench/dense/patch_family.hpp"
 #include "nibblebench/w4a16/family.hpp"
@@ -14,6 +15,13 @@ using enum DType;
 using w4a16::Problem;
 
 constexpr Problem kNarrowLayer{16, 512, 256};
+
+/// Also one for each of the widths that only w4a16 has.
+std::vector<std::int64_t> w4a16_cut_tokens() {
+  std::vector<std::int64_t> tokens(kCutTokens.begin(), kCutTokens.end());
+  tokens.insert(tokens.end(), {75, 107, 139, 155, 171, 187, 203, 219, 235});
+  return tokens;
+}
 
 std::vector<Contender> w4a16_contenders(Device& device, const Problem& problem, bool (*wanted)(const Contender&),
                                         Placement of_x = {}) {
@@ -30,7 +38,7 @@ bool is_tiled(const Contender& contender) { return !is_auto(contender); }
 
 void check_auto(Device& device, Problem problem, Placement placement = {}) {
   Coverage coverage;
-  for (const std::int64_t m : kCutTokens) {
+  for (const std::int64_t m : w4a16_cut_tokens()) {
     problem.m = m;
     const Contender contender = w4a16_contenders(device, problem, is_auto, placement).front();
     for (const Config& config : coverage.pick(contender.configs, "", std::to_string(m))) {
@@ -109,35 +117,21 @@ TEST_CASE("the sanitizer's problems reach every kernel and path of the main loop
                       .shared_memory_bytes = 227 << 10,
                       .portable = portable};
     const auto variant = std::ranges::find(w4a16::variants(), DeviceKind::cuda, &w4a16::Variant::device);
-    for (const std::int64_t m : kCutTokens) coverage.pick(variant->legal_configs(hopper, {m, kCutK, kCutN}), "", "");
+    for (const std::int64_t m : w4a16_cut_tokens())
+      coverage.pick(variant->legal_configs(hopper, {m, kCutK, kCutN}), "", "");
     hopper.processors = 132;
     coverage.pick(variant->legal_configs(hopper, kNarrowLayer), "", "");
   }
-  for (const char* wanted : {"gemv, 16x8",
-                             "gemv, 32x8",
-                             "gemv, 16x16",
-                             "gemv, 32x16",
-                             "mma, 32 tokens",
-                             "mma, 64 tokens",
-                             "wgmma, 8 tokens",
-                             "wgmma, 16 tokens",
-                             "wgmma, 32 tokens",
-                             "wgmma, 64 tokens",
-                             "wgmma, 128 tokens",
-                             "wgmma, 128 tokens, wide",
-                             "wgmma",
-                             "wgmma, teams",
-                             "wgmma, split",
-                             "wgmma, teams, split",
-                             "wgmma, 48 tokens",
-                             "wgmma, 96 tokens",
-                             "wgmma, 96 tokens, wide",
-                             "wgmma, 256 tokens",
-                             "persistent",
-                             "balanced",
-                             "persistent, direct"}) {
+  for (const char* wanted :
+       {"gemv, 16x8", "gemv, 32x8", "gemv, 16x16", "gemv, 32x16", "mma, 32 tokens", "mma, 64 tokens",
+        "wgmma, 128 tokens, wide", "wgmma", "wgmma, teams", "wgmma, split", "wgmma, teams, split",
+        "wgmma, 96 tokens, wide", "persistent", "balanced", "persistent, direct"}) {
     INFO(wanted);
     CHECK(coverage.reached().contains(wanted));
+  }
+  for (const int tokens : pipeline::kWgmmaWidths) {
+    INFO(tokens);
+    CHECK(coverage.reached().contains("wgmma, " + std::to_string(tokens) + " tokens"));
   }
 }
 #endif

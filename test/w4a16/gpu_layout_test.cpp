@@ -107,9 +107,9 @@ TEST_CASE("every Hopper kernel is right on layers with more tiles than SMs, and 
       const w4a16::Layout layout{DeviceKind::cuda, problem.dtype, problem.k,
                                  problem.n,        problem.group, problem.zero_point};
       int checked = 0;
-      for (const char* tiling : {"persistent-64", "persistent-128", "persistent-192", "balanced-128", "balanced-256",
-                                 "wgmma-128", "wgmma-256"}) {
-        for (const char* stages : {"-stages2", "-stages3-direct"}) {
+      for (const char* tiling : {"persistent-64", "persistent-128", "persistent-192", "balanced-128", "balanced-192",
+                                 "balanced-256", "wgmma-128", "wgmma-256"}) {
+        for (const char* stages : {"-stages2", "-stages3", "-stages3-direct"}) {
           const Config config = std::string(tiling) + "x" + std::to_string(tokens) + stages;
           const auto parsed = pipeline::parse_tiling(config);
           if (!parsed || !is_legal(*parsed, task_of(device.info(), layout, problem.m))) continue;

@@ -158,6 +158,10 @@ PATH_TEST_CASE("w4a16 is right on random problems", "[w4a16]") {
   }
 }
 
+TEST_CASE("w4a16 is right where it copies rows of x that straddle cache lines", "[w4a16][cuda]") {
+  for (const std::int64_t m : {64, 100, 300}) check_problem(gpu(), {m, 4088, 1100});
+}
+
 TEST_CASE("w4a16 agrees with cuBLAS on large layers", "[w4a16][cuda]") {
   for (Device* device : {&gpu(), &portable_gpu()}) {
     for (const std::int64_t m : {1, 16, 48, 128, 1100}) {

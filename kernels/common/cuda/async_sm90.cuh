@@ -53,6 +53,11 @@ __device__ inline void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0,%1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/// Counts towards a barrier that others wait at, and goes on.
+__device__ inline void signal_threads(int barrier, int threads) {
+  asm volatile("bar.arrive %0,%1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 /// True in one lane of a converged warp. Unlike a test of the lane's number, it keeps operands in uniform registers.
 __device__ inline bool elect_one() {
   std::uint32_t elected = 0;
@@ -81,6 +86,9 @@ __device__ inline void copy_box(std::uint32_t to, const CUtensorMap& map, int ro
 
 /// Makes this thread's writes to shared memory visible to the copy engine.
 __device__ inline void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// The same for the writes to global memory that this thread has seen.
+__device__ inline void publish_global_writes() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
 /// Starts storing the map's box at (row, col), as far as it lies inside the matrix.
 __device__ inline void store_box(const CUtensorMap& map, int row, int col, std::uint32_t from) {

@@ -209,6 +209,18 @@ double wgmma_time(const Tiling& t, const Task& task) {
   return start + soft_maximum(kMemorySharpness, {busy, streaming}) + wgmma_output_time(t, task, load);
 }
 
+// The same on a copy of x whose rows are whole lines, if the workspace has room for one.
+double wgmma_time_with_copy(const Tiling& t, Task task) {
+  constexpr double kCopyLaunch = 1.0;
+  constexpr double kCopyPasses = 2.7;
+
+  const std::size_t bytes = task.m * task.blocks.steps * kStepBytes;
+  if (!task.ragged_rows || used_workspace_bytes(t, task.info) + bytes > workspace_bytes(task.info, task.m))
+    return INFINITY;
+  task.ragged_rows = false;
+  return kCopyLaunch + memory_time(kCopyPasses * static_cast<double>(bytes), task.info) + wgmma_time(t, task);
+}
+
 // Not fitted: the busiest SM's instructions, with a fixed cost for each step's barrier and loads.
 double mma_time(const Tiling& t, const Task& task) {
   const double rounds = std::ceil(tile_count(t, task) / task.info.processors);
@@ -219,8 +231,12 @@ double mma_time(const Tiling& t, const Task& task) {
 }  // namespace
 
 double estimate_microseconds(const Tiling& tiling, const Task& task) {
-  if (is_wgmma(tiling.kernel)) return wgmma_time(tiling, task);
+  if (is_wgmma(tiling.kernel)) return std::min(wgmma_time(tiling, task), wgmma_time_with_copy(tiling, task));
   return tiling.kernel == Kernel::gemv ? gemv_time(tiling, task) : mma_time(tiling, task);
+}
+
+bool copies_ragged_rows(const Tiling& tiling, const Task& task) {
+  return task.ragged_rows && is_wgmma(tiling.kernel) && wgmma_time_with_copy(tiling, task) < wgmma_time(tiling, task);
 }
 
 }  // namespace nibblebench::pipeline

@@ -1,8 +1,6 @@
 // The ways in which the Hopper kernel's sums leave its registers.
 #pragma once
 
-#include <bit>
-
 #include "nibblebench/common/cuda/wgmma_sm90.cuh"
 #include "nibblebench/common/pipeline/epilogue.cuh"
 #include "nibblebench/common/pipeline/ring_sm90.cuh"
@@ -129,54 +127,5 @@ __device__ inline void store_directly(const Sum (&sums)[Blocks][TokenTiles][4],
     store_strip<F>(sums[b], parameters, y, job.first_channel + 2 * seat.channel_pair(b), job.first_token);
   }
 }
-
-/// With a tile cut between blocks: each warp passes its raw sums to the same warp of the finishing block, through the
-/// workspace. The taker clears the flag again, and no 64-bit pattern but one counts as raised, so the workspace needs
-/// no clearing.
-template <class Sum, int Blocks, int TokenTiles>
-class Handover {
- public:
-  __device__ Handover(void* workspace, int block, const Plan& plan, const Seat& seat) : lane_(seat.lane) {
-    auto* flags = static_cast<std::uint64_t*>(workspace);
-    flag_ = flags + block * kHandoverFlags + seat.warp;
-    const int warp = block * plan.row_groups.value() * kStripsPerBlock + seat.warp;
-    quads_ = reinterpret_cast<uint4*>(flags + gridDim.x * kHandoverFlags) + warp * kQuads * kWarpSize + seat.lane;
-  }
-
-  __device__ void give(const Sum (&sums)[Blocks][TokenTiles][4]) const {
-#pragma unroll
-    for (int i = 0; i < kQuads; ++i) {
-      const auto bits = [&](int j) { return std::bit_cast<std::uint32_t>(sums[i / TokenTiles][i % TokenTiles][j]); };
-      quads_[i * kWarpSize] = {bits(0), bits(1), bits(2), bits(3)};
-    }
-    __syncwarp();
-    if (lane_ == 0) asm volatile("st.release.gpu.global.u64 [%0],%1;" ::"l"(flag_), "l"(kRaised) : "memory");
-  }
-
-  __device__ void add_to(Sum (&sums)[Blocks][TokenTiles][4]) const {
-    await_previous_kernel();  // whose flags may still be raised
-    std::uint64_t flag = 0;
-    while (flag != kRaised) asm volatile("ld.acquire.gpu.global.u64 %0,[%1];" : "=l"(flag) : "l"(flag_) : "memory");
-#pragma unroll
-    for (int i = 0; i < kQuads; ++i) {
-      const uint4 quad = __ldcg(quads_ + i * kWarpSize);
-      Sum(&to)[4] = sums[i / TokenTiles][i % TokenTiles];
-      to[0] += std::bit_cast<Sum>(quad.x);
-      to[1] += std::bit_cast<Sum>(quad.y);
-      to[2] += std::bit_cast<Sum>(quad.z);
-      to[3] += std::bit_cast<Sum>(quad.w);
-    }
-    __syncwarp();
-    if (lane_ == 0) *flag_ = 0;
-  }
-
- private:
-  static constexpr int kQuads = Blocks * TokenTiles;
-  static constexpr std::uint64_t kRaised = 0x7fa5'c3e1'7f96'b4d2;  // as f16, bf16 or f32 it holds NaNs no kernel makes
-
-  std::uint64_t* flag_;
-  uint4* quads_;
-  int lane_;
-};
 
 }  // namespace nibblebench::pipeline::hopper

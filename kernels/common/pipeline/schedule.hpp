@@ -65,6 +65,15 @@ struct Schedule {
     return run + (block < longer_runs ? 1 : 0);
   }
 
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr bool finishes(const Segment& segment) const {
+    return segment.first_step + segment.steps == steps.value();
+  }
+
+  /// Whether a block's run ends inside a tile.
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr bool gives(int block) const {
+    return run_of(block) > 0 && start(block).run_end % steps != 0;
+  }
+
   /// Calls visit(giver) for each block that has some of the steps before a segment of this block's, nearest first.
   template <class Visit>
   NIBBLEBENCH_HOST_DEVICE constexpr void for_each_giver(int block, const Segment& segment, const Visit& visit) const {

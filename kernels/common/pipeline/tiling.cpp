@@ -32,6 +32,10 @@ std::int64_t handover_sums(std::int64_t m) {
   return std::min<std::int64_t>(std::int64_t{kWidestTile} * tokens, kLargestTile);
 }
 
+std::size_t handover_bytes(const DeviceInfo& info, std::size_t sums) {
+  return info.processors * (kHandoverFlags * sizeof(std::uint64_t) + sums * sizeof(float));
+}
+
 bool gemv_is_legal(const Tiling& t, const Task& task) {
   return task.format.has_gemv && among(t.channels, {16, 32}) && among(t.tokens, {8, 16}) && t.split == 1 &&
          t.stages == 0 && t.k_groups <= std::min(kGemvMostWarps, task.blocks.steps);
@@ -92,14 +96,18 @@ std::optional<Tiling> parse_tiling(std::string_view text) {
 
 std::size_t workspace_bytes(const DeviceInfo& info, std::int64_t m) {
   const std::size_t sums = info.use_hopper() ? handover_sums(m) : 0;
-  return sums == 0 ? 0 : info.processors * (kHandoverFlags * sizeof(std::uint64_t) + sums * sizeof(float));
+  return sums == 0 ? 0 : handover_bytes(info, sums);
+}
+
+std::size_t used_workspace_bytes(const Tiling& tiling, const DeviceInfo& info) {
+  return handover_bytes(info, tiling.kernel == Kernel::balanced ? tiling.channels * tiling.tokens : 0);
 }
 
 int threads_of(const Tiling& tiling) {
   if (!is_wgmma(tiling.kernel)) return 32 * (tiling.kernel == Kernel::gemv ? tiling.k_groups : kMmaWarps);
   const int blocks = wgmma_group_blocks(tiling);
   return 128 * tiling.channels / (blocks * kBlockChannels) * tiling.k_groups +
-         wgmma_loader_threads(blocks, tiling.tokens);
+         wgmma_loader_threads(blocks, tiling.tokens, tiling.kernel == Kernel::balanced);
 }
 
 int shared_bytes_of(const Tiling& tiling, const Blocks& blocks) {

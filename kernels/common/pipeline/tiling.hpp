@@ -126,7 +126,8 @@ constexpr int wgmma_most_groups(int tokens, int blocks) {
 /// The weight blocks of each warpgroup: two where the registers of four warpgroups would not fit. The widths between
 /// these would gain nothing from it.
 constexpr int wgmma_group_blocks(const Tiling& tiling) {
-  return (tiling.tokens == 96 || tiling.tokens == 128) && tiling.channels / kBlockChannels * tiling.k_groups == 4 ? 2 : 1;
+  return (tiling.tokens == 96 || tiling.tokens == 128) && tiling.channels / kBlockChannels * tiling.k_groups == 4 ? 2
+                                                                                                                  : 1;
 }
 
 /// Whether the warps that multiply need the registers of those that load.
@@ -135,9 +136,11 @@ NIBBLEBENCH_HOST_DEVICE constexpr bool wgmma_moves_registers(int tokens, int blo
 /// Whether a persistent kernel has `direct` stores. Narrower tiles have room for three stages anyway.
 NIBBLEBENCH_HOST_DEVICE constexpr bool can_store_directly(int tokens, int blocks) { return tokens * blocks > 192; }
 
-/// Two warps load. Where they hand their registers to the others, that takes a whole warpgroup.
-constexpr int wgmma_loader_threads(int blocks, int tokens = 128) {
-  return wgmma_moves_registers(tokens, blocks) ? 128 : 64;
+/// Two warps load, and in a balanced kernel a third raises its flag. Where they hand their registers to the others,
+/// that takes a whole warpgroup.
+constexpr int wgmma_loader_threads(int blocks, int tokens = 128, bool balanced = false) {
+  if (wgmma_moves_registers(tokens, blocks)) return 128;
+  return balanced ? 96 : 64;
 }
 
 /// A warpgroup usually keeps a stage until it has begun the next. In a short ring that starves the loaders, so it
@@ -149,12 +152,16 @@ constexpr bool drains_each_step(const Tiling& tiling, DecoderSize decoder) {
   return tiling.tokens >= kFewestDrainingTokens && tiling.stages <= short_ring * tiling.k_groups;
 }
 
-/// A balanced kernel's workspace is, for each SM, a flag for every warp; then for each SM one tile of sums.
+/// A balanced kernel's workspace is, for each SM, room for this many flags, of which it uses the first; then for each
+/// SM one tile of sums.
 constexpr int kHandoverFlags = 32;
 constexpr int kFewestBalancedTokens = 16;
 
 /// Enough for any tiling of up to m tokens.
 std::size_t workspace_bytes(const DeviceInfo& info, std::int64_t m);
+
+/// How much of that a tiling uses, or must leave alone.
+std::size_t used_workspace_bytes(const Tiling& tiling, const DeviceInfo& info);
 
 int threads_of(const Tiling& tiling);
 int shared_bytes_of(const Tiling& tiling, const Blocks& blocks);

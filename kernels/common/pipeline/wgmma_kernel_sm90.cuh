@@ -4,7 +4,7 @@
 
 #include "nibblebench/common/cuda/tensor_map.hpp"
 #include "nibblebench/common/pipeline/format.cuh"
-#include "nibblebench/common/pipeline/outputs_sm90.cuh"
+#include "nibblebench/common/pipeline/loaders_sm90.cuh"
 
 namespace nibblebench::pipeline {
 namespace hopper {
@@ -122,13 +122,11 @@ template <class F, int Tokens, int Blocks>
 __device__ inline void multiply_jobs(const Arguments<F>& arguments, const Ring& ring, std::uint8_t* shared,
                                      const Seat& seat) {
   using Sum = typename F::Multiply::Sum;
-  using Relay = Handover<Sum, Blocks, Tokens / 8>;
   constexpr bool kCanBalance = Tokens >= kFewestBalancedTokens;
   const Operands& operands = arguments.operands;
   const Plan& plan = arguments.plan;
   const auto& parameters = arguments.parameters;
   const bool persistent = is_persistent(plan.tiling.kernel);
-  const int block = static_cast<int>(blockIdx.x);
   const typename F::Strip strip(parameters, seat.strip(), seat.lane);
   typename F::Strip strips[2] = {strip, strip};
   Turn turn{seat.k_group};
@@ -144,9 +142,9 @@ __device__ inline void multiply_jobs(const Arguments<F>& arguments, const Ring& 
       return combine_and_store<F>(sums, ring, shared + kWgmmaBarrierBytes, parameters, operands.y, plan, job, seat);
     }
     if constexpr (kCanBalance) {
-      const auto relay = [&](int giver) { return Relay(operands.workspace, giver, plan, seat); };
-      if (job.first_step + job.steps < operands.blocks.steps) return relay(block).give(sums);
-      plan.schedule.for_each_giver(block, job, [&](int giver) { relay(giver).add_to(sums); });
+      const Handover handover(operands, plan, ring);
+      if (!plan.schedule.finishes(job)) return handover.give(sums, seat);
+      handover.add_to(sums, job, turn, seat);
     }
     // Tiles that overlap may be cut differently, and so differ in their last bits. Only the later stores those rows.
     const bool is_last = job.first_token == plan.last_first_token;
@@ -165,7 +163,7 @@ constexpr int kMostGroups = std::min(wgmma_most_groups(Tokens, Blocks), F::kMost
 
 template <class F, int Tokens, int Blocks>
 constexpr int kMostThreads =
-    kMostGroups<F, Tokens, Blocks> * sm90::kWarpgroupSize + wgmma_loader_threads(Blocks, Tokens);
+    kMostGroups<F, Tokens, Blocks> * sm90::kWarpgroupSize + wgmma_loader_threads(Blocks, Tokens, true);
 
 template <class F, int Tokens, int Blocks>
 __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
@@ -187,8 +185,9 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
   constexpr bool kThreeGroups = kMostGroups<F, Tokens, Blocks> == 3;
   if (loader >= 0) {
     if constexpr (kMovesRegisters) sm90::give_up_registers<kThreeGroups ? 32 : 40>();
+    if (loader == 2) Handover(arguments.operands, plan, ring).announce();
     if (loader == 0 && sm90::elect_one()) load_weights(ring, arguments.operands, plan);
-    if (loader == 1 && sm90::elect_one()) load_activations(ring, arguments.x_map, plan);
+    if (loader == 1 && sm90::elect_one()) load_activations(ring, arguments.x_map, arguments.operands, plan);
   } else {
     if constexpr (kMovesRegisters) sm90::take_registers<kThreeGroups ? 160 : 232>();
     if (warp == 0 && plan.maps_y && plan.last_first_token > 0) sm90::prefetch_map(arguments.y_maps[0]);
