@@ -112,9 +112,9 @@ class Candidates {
 
 // Ranking takes longer than a small product does, so each thread remembers its latest answers.
 Tiling remembered_best(const Task& task) {
-  using Key = std::tuple<std::int64_t, int, int, int, FormatTraits, double, int, std::int64_t, bool, bool>;
+  using Key = std::tuple<std::int64_t, int, int, int, FormatTraits, double, int, std::int64_t, bool, bool, bool>;
   thread_local std::array<std::pair<Key, Tiling>, 251> remembered{};
-  const auto& [info, m, blocks, format, ragged_rows] = task;
+  const auto& [info, m, blocks, format, ragged_rows, split_sectors] = task;
   const Key key{m,
                 blocks.channel_blocks,
                 blocks.steps,
@@ -124,7 +124,8 @@ Tiling remembered_best(const Task& task) {
                 info.processors,
                 info.shared_memory_bytes,
                 info.use_hopper(),
-                ragged_rows};
+                ragged_rows,
+                split_sectors};
   auto& [known, best] = remembered.at((blocks.bytes() + blocks.steps + m * 31) % remembered.size());
   if (known != key) {
     const std::vector<Tiling> ranked = ranked_tilings(task);

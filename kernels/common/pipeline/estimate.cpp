@@ -97,7 +97,7 @@ struct Load {
   double dense_tokens;  ///< As many as would keep dense multiplies as busy.
   double x_bytes;       ///< In a step.
   double weight_bytes;
-  double loaded_bytes;  ///< Of both, in whole lines: a ragged row of a box lies in two.
+  double loaded_bytes;  ///< Of both, by what they cost: a ragged row of a box lies in two lines.
 
   Load(const Tiling& t, const Task& task)
       : tiles(tile_count(t, task)),
@@ -109,7 +109,7 @@ struct Load {
         dense_tokens(task.format.sparse ? t.tokens / 2.0 : t.tokens),
         x_bytes(present_tokens(t, task) * kStepBytes),
         weight_bytes(blocks * task.blocks.block_bytes),
-        loaded_bytes(x_bytes * (task.ragged_rows ? 2 : 1) + weight_bytes) {}
+        loaded_bytes(x_bytes * (1 + (task.ragged_rows ? 1 : 0) + (task.split_sectors ? 1 : 0)) + weight_bytes) {}
 };
 
 // The main loop on the busiest SM.
@@ -149,6 +149,16 @@ double wgmma_loop_time(const Tiling& t, const Task& task, const Load& load) {
   return std::max(soft_maximum(kSharpness, {issuing, waiting, loading}), load.rounds * load.steps * kLine * lines);
 }
 
+// With two stages, a step lasts at least as long as the other's weights take to come, which is longer from memory.
+double wgmma_two_stage_time(const Tiling& t, const Task& task, const Load& load) {
+  constexpr double kWeightLatency = 1.2;
+  constexpr double kMissedByte = 4.5e-05;
+
+  if (t.stages > 2) return 0;
+  const double sharing_tiles = tile_order(t, task.m, 1).height.value();
+  return load.waves * load.steps * (kWeightLatency + kMissedByte * load.weight_bytes / sharing_tiles);
+}
+
 // Busy tensor cores leave no power to spare, so what all SMs spend on decoding and loading lowers the clock.
 double wgmma_energy_time(const Task& task, const Load& load) {
   constexpr double kDecode = 0.00372;
@@ -160,8 +170,8 @@ double wgmma_energy_time(const Task& task, const Load& load) {
 
 // Handing sums over, and loading again what SMs at different places along K fail to share in L2.
 double wgmma_balancing_time(const Tiling& t, const Task& task, const Load& load) {
-  constexpr double kHandover = 1.98;
-  constexpr double kHandedSum = 0.000161;
+  constexpr double kHandover = 1.4;
+  constexpr double kHandedSum = 0.00013;
   constexpr double kFurtherGiver = 0.503;
   constexpr double kUsableCache = 0.274;
   constexpr double kExposedMiss = 0.0296;
@@ -206,7 +216,8 @@ double wgmma_time(const Tiling& t, const Task& task) {
   const double busy = soft_maximum(kEnergySharpness, {wgmma_loop_time(t, task, load), wgmma_energy_time(task, load)});
   const double streaming = memory_time(static_cast<double>(task.blocks.bytes()), task.info);
   const double start = kLaunch + (t.split > 1 ? kClusterBlock * load.blocks : 0);
-  return start + soft_maximum(kMemorySharpness, {busy, streaming}) + wgmma_output_time(t, task, load);
+  const double loop = std::max(soft_maximum(kMemorySharpness, {busy, streaming}), wgmma_two_stage_time(t, task, load));
+  return start + loop + wgmma_output_time(t, task, load);
 }
 
 // The same on a copy of x whose rows are whole lines, if the workspace has room for one.
@@ -217,7 +228,7 @@ double wgmma_time_with_copy(const Tiling& t, Task task) {
   const std::size_t bytes = task.m * task.blocks.steps * kStepBytes;
   if (!task.ragged_rows || used_workspace_bytes(t, task.info) + bytes > workspace_bytes(task.info, task.m))
     return INFINITY;
-  task.ragged_rows = false;
+  task.ragged_rows = task.split_sectors = false;
   return kCopyLaunch + memory_time(kCopyPasses * static_cast<double>(bytes), task.info) + wgmma_time(t, task);
 }
 

@@ -117,7 +117,8 @@ class Handover {
   /// Calls visit(giver, weight block) and takes a turn, for all that this job is handed.
   template <class Visit>
   __device__ void for_each_stage(const Job& job, Turn& turn, const Visit& visit) const {
-    if (plan_.tiling.kernel != Kernel::balanced || !plan_.schedule.finishes(job)) return;
+    if (plan_.tiling.kernel != Kernel::balanced || !plan_.schedule.finishes(job)) [[likely]]
+      return;
     plan_.schedule.for_each_giver(own(), job, [&](int giver) {
 #pragma unroll 1
       for (int block = 0; block < weight_blocks(); ++block, turn.advance(1, ring_.stages)) visit(giver, block);

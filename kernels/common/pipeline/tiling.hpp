@@ -70,6 +70,7 @@ struct Task {
   Blocks blocks;
   FormatTraits format;
   bool ragged_rows = false;  ///< x's rows are not a multiple of 128 bytes long, which doubles the cost of loading them.
+  bool split_sectors = false;  ///< Nor of 32, which triples it.
 };
 
 /// Where a block keeps f32 partial sums until it adds them: [source][pair of tokens][pair of channels], 16 bytes each.

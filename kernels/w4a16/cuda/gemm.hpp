@@ -12,6 +12,7 @@ inline pipeline::Task task_of(const DeviceInfo& info, const Layout& layout, std:
   const bool small_groups = scale_sets_of(layout) > 1;
   const double general = (layout.dtype == DType::f16 ? 26 : 30) + (small_groups ? 6 : 0);
   const double instructions = can_prescale(layout) ? 18 : general;
+  const bool ragged_rows = layout.k % 64 != 0 && layout.k % 8 == 0 && !layout.reordered;
   return {info,
           m,
           blocks_of(layout),
@@ -20,7 +21,8 @@ inline pipeline::Task task_of(const DeviceInfo& info, const Layout& layout, std:
            .has_gemv = true,
            .all_widths = true,
            .decoder_size = decoder_size(can_prescale(layout), small_groups)},
-          layout.k % 64 != 0 && layout.k % 8 == 0 && !layout.reordered};
+          ragged_rows,
+          ragged_rows && layout.k % 16 != 0};
 }
 
 /// The columns of a copy of x, where its order or alignment does not suit the kernels; otherwise 0.
