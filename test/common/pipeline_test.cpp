@@ -52,6 +52,9 @@ bool hands_over_in_order(const Schedule& schedule, int steps) {
         continue;
       }
       int missing = segment.first_step;
+      const Segment last = schedule.last_of_run(block);
+      const bool is_last = last.tile == segment.tile && last.first_step == missing && last.steps == segment.steps;
+      right = right && (missing == 0 || is_last);
       schedule.for_each_giver(block, segment, [&](int giver) {
         const Segment part = given[giver];
         right = right && part.steps > 0 && part.tile == segment.tile && part.first_step + part.steps == missing;
@@ -61,7 +64,9 @@ bool hands_over_in_order(const Schedule& schedule, int steps) {
       });
       right = right && missing == 0 && schedule.finishes(segment);
     }
-    right = right && schedule.gives(block) == given.contains(block);
+    const Segment last = schedule.last_of_run(block);
+    right = right && schedule.gives(block) == given.contains(block) &&
+            waited == (last.first_step > 0 && schedule.finishes(last));
   }
   return right && given.empty();
 }

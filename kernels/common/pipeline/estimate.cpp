@@ -209,13 +209,15 @@ double wgmma_output_time(const Tiling& t, const Task& task, const Load& load) {
 double wgmma_time(const Tiling& t, const Task& task) {
   constexpr double kLaunch = 2.93;
   constexpr double kClusterBlock = 0.166;
+  constexpr double kSplitSectors = 1.2;
   constexpr double kEnergySharpness = 2.37;
   constexpr double kMemorySharpness = 1.86;
 
   const Load load(t, task);
   const double busy = soft_maximum(kEnergySharpness, {wgmma_loop_time(t, task, load), wgmma_energy_time(task, load)});
   const double streaming = memory_time(static_cast<double>(task.blocks.bytes()), task.info);
-  const double start = kLaunch + (t.split > 1 ? kClusterBlock * load.blocks : 0);
+  const double start =
+      kLaunch + (t.split > 1 ? kClusterBlock * load.blocks : 0) + (task.split_sectors ? kSplitSectors : 0);
   const double loop = std::max(soft_maximum(kMemorySharpness, {busy, streaming}), wgmma_two_stage_time(t, task, load));
   return start + loop + wgmma_output_time(t, task, load);
 }

@@ -38,9 +38,10 @@ class Handover {
       asm volatile("st.release.gpu.global.u64 [%0],%1;" ::"l"(flag_of(own())), "l"(kRaised) : "memory");
   }
 
-  /// For the loader of activations, after each job. It has waited for the previous kernel, whose flags are then clear.
-  __device__ void load(const Job& job, Turn& turn) const {
-    for_each_stage(job, turn, [&](int giver, int block) {
+  /// For the loader of activations, after its last job. It has waited for the previous kernel, whose flags are then
+  /// clear.
+  __device__ void load(Turn turn) const {
+    for_each_stage(plan_.schedule.last_of_run(own()), turn, [&](int giver, int block) {
       if (block == 0) lower_flag(giver);
       ring_.empty(turn.slot).wait(turn.parity ^ 1);
       ring_.full(turn.slot).arrive_expecting(ring_.activation_bytes);
@@ -50,8 +51,8 @@ class Handover {
   }
 
   /// For the loader of weights, which has nothing for these stages.
-  __device__ void pass_stages(const Job& job, Turn& turn) const {
-    for_each_stage(job, turn, [&](int /*giver*/, int /*block*/) {
+  __device__ void pass_stages(Turn turn) const {
+    for_each_stage(plan_.schedule.last_of_run(own()), turn, [&](int /*giver*/, int /*block*/) {
       ring_.empty(turn.slot).wait(turn.parity ^ 1);
       ring_.full(turn.slot).arrive();
     });
@@ -114,12 +115,12 @@ class Handover {
     *flag_of(giver) = 0;
   }
 
-  /// Calls visit(giver, weight block) and takes a turn, for all that this job is handed.
+  /// Calls visit(giver, weight block) and takes a turn, for all that this segment is handed.
   template <class Visit>
-  __device__ void for_each_stage(const Job& job, Turn& turn, const Visit& visit) const {
-    if (plan_.tiling.kernel != Kernel::balanced || !plan_.schedule.finishes(job)) [[likely]]
+  __device__ void for_each_stage(const Segment& segment, Turn& turn, const Visit& visit) const {
+    if (plan_.tiling.kernel != Kernel::balanced || !plan_.schedule.finishes(segment)) [[likely]]
       return;
-    plan_.schedule.for_each_giver(own(), job, [&](int giver) {
+    plan_.schedule.for_each_giver(own(), segment, [&](int giver) {
 #pragma unroll 1
       for (int block = 0; block < weight_blocks(); ++block, turn.advance(1, ring_.stages)) visit(giver, block);
     });

@@ -25,8 +25,8 @@ __device__ inline void load_weights(const Ring& ring, const Operands& operands, 
                          ring.full(turn.slot));
       }
     }
-    Handover(operands, plan, ring).pass_stages(job, turn);
   });
+  Handover(operands, plan, ring).pass_stages(turn);
 }
 
 /// A step is two boxes, as the swizzle spans 128 bytes. Rows past the last token are left as they are.
@@ -47,8 +47,8 @@ __device__ inline void load_activations(const Ring& ring, const CUtensorMap& x, 
                        (2 * step + box) * kBoxColumns, full);
       }
     }
-    Handover(operands, plan, ring).load(job, turn);
   });
+  Handover(operands, plan, ring).load(turn);
 }
 
 }  // namespace nibblebench::pipeline::hopper

@@ -107,6 +107,14 @@ struct Schedule {
     at.run_end = first;
     return segment;
   }
+
+  /// Of a block's segments, only this one can be handed sums.
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr Segment last_of_run(int block) const {
+    const Cursor at = start(block);
+    const int first_step = at.run_start % steps;
+    const int left = steps.value() - first_step;
+    return {whole_tiles + at.run_start / steps, first_step, left < run_of(block) ? left : run_of(block)};
+  }
 };
 
 /// SMs on cut tiles are at different places along K and share little in L2, so only the last round is cut; and the one

@@ -185,10 +185,13 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
   constexpr bool kThreeGroups = kMostGroups<F, Tokens, Blocks> == 3;
   if (loader >= 0) {
     if constexpr (kMovesRegisters) sm90::give_up_registers<kThreeGroups ? 32 : 40>();
-    if (loader == 0 && sm90::elect_one()) load_weights(ring, arguments.operands, plan);
-    if (loader == 1 && sm90::elect_one()) load_activations(ring, arguments.x_map, arguments.operands, plan);
-    if (loader == 2) [[unlikely]]
+    if (loader == 0) {
+      if (sm90::elect_one()) load_weights(ring, arguments.operands, plan);
+    } else if (loader == 1) {
+      if (sm90::elect_one()) load_activations(ring, arguments.x_map, arguments.operands, plan);
+    } else if (loader == 2) {
       Handover(arguments.operands, plan, ring).announce();
+    }
   } else {
     if constexpr (kMovesRegisters) sm90::take_registers<kThreeGroups ? 160 : 232>();
     if (warp == 0 && plan.maps_y && plan.last_first_token > 0) sm90::prefetch_map(arguments.y_maps[0]);
