@@ -183,8 +183,10 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
 
   constexpr bool kMovesRegisters = wgmma_moves_registers(Tokens, Blocks);
   constexpr bool kThreeGroups = kMostGroups<F, Tokens, Blocks> == 3;
+  constexpr int kLoaderRegisters = kThreeGroups ? 32 : 40;
+  constexpr int kMultiplierRegisters = kThreeGroups ? 160 : 232;
   if (loader >= 0) {
-    if constexpr (kMovesRegisters) sm90::give_up_registers<kThreeGroups ? 32 : 40>();
+    if constexpr (kMovesRegisters) sm90::give_up_registers<kLoaderRegisters>();
     if (loader == 0) {
       if (sm90::elect_one()) load_weights(ring, arguments.operands, plan);
     } else if (loader == 1) {
@@ -193,7 +195,7 @@ __global__ void __launch_bounds__(kMostThreads<F, Tokens, Blocks>, 1)
       Handover(arguments.operands, plan, ring).announce();
     }
   } else {
-    if constexpr (kMovesRegisters) sm90::take_registers<kThreeGroups ? 160 : 232>();
+    if constexpr (kMovesRegisters) sm90::take_registers<kMultiplierRegisters>();
     if (warp == 0 && plan.maps_y && plan.last_first_token > 0) sm90::prefetch_map(arguments.y_maps[0]);
     if (warp == 1 && plan.maps_y) sm90::prefetch_map(arguments.y_maps[1]);
     const int group = warp / kStripsPerBlock;
