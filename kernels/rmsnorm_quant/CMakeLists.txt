@@ -1,3 +1,3 @@
 nibblebench_family(rmsnorm_quant
-  SOURCES rmsnorm_quant.cpp family.cpp variants.cpp check.cpp cpu/kernels.cpp cuda/plan.cpp
+  SOURCES rmsnorm_quant.cpp family.cpp variants.cpp check.cpp cpu/kernels.cpp cpu/stores.cpp cuda/plan.cpp
   CUDA_SOURCES cuda/fused.cu cuda/unfused.cu cuda/reference.cu)

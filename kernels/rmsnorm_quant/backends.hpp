@@ -1,6 +1,7 @@
 // What each device implements. Arguments have been validated, and there is at least one row.
 #pragma once
 
+#include "nibblebench/rmsnorm_quant/cpu/stores.hpp"
 #include "nibblebench/rmsnorm_quant/cuda/plan.hpp"
 #include "nibblebench/rmsnorm_quant/rmsnorm_quant.hpp"
 
@@ -22,8 +23,8 @@ void require_no_config(std::string_view config);
 void require_arguments(const Arguments& arguments, std::int64_t scales);
 
 namespace cpu {
-void fused(const Arguments& arguments, Stream stream);
-void unfused(const Arguments& arguments, const Intermediates& between, Stream stream);
+void fused(const Arguments& arguments, Stores stores, Stream stream);
+void unfused(const Arguments& arguments, const Intermediates& between, Stores stores, Stream stream);
 }  // namespace cpu
 
 namespace cuda {

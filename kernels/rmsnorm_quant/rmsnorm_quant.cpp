@@ -54,7 +54,7 @@ void normalize_and_quantize(const DeviceInfo& info, const Arguments& arguments, 
   if (arguments.x.empty()) return;
   if (info.kind == DeviceKind::cpu) {
     require_no_config(config);
-    return cpu::fused(arguments, stream);
+    return cpu::fused(arguments, cpu::stores_for(arguments.q, stream.threads), stream);
   }
 #if NIBBLEBENCH_HAS_CUDA
   const cuda::Shape shape{arguments.x.rows, arguments.x.cols, arguments.x.dtype, !arguments.residual.empty()};

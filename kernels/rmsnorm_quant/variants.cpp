@@ -58,7 +58,7 @@ Prepared prepare_unfused(Device& device, const Problem& problem, const Inputs& /
 #if NIBBLEBENCH_HAS_CUDA
     if (plan) return cuda::unfused(*plan, arguments, between, stream);
 #endif
-    cpu::unfused(arguments, between, stream);
+    cpu::unfused(arguments, between, cpu::stores_for(arguments.q, stream.threads), stream);
   };
   const std::int64_t workspace_bytes =
       peak_offset(problem.tokens * problem.hidden, problem.dtype) + size_of(DType::f32);

@@ -24,6 +24,16 @@ using Ints = hn::Vec<decltype(kInts)>;
 using Shorts = hn::Vec<decltype(kShorts)>;
 using Bytes = hn::Vec<decltype(kBytes)>;
 
+constexpr int kVectorBytes = hn::MaxLanes(kBytes);
+
+/// The codes of a block.
+using Line = std::array<Bytes, kBlock / kVectorBytes>;
+
+HWY_INLINE void store_line(const Line& line, std::int8_t* to) {
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < line.size(); ++i) hn::StoreU(line[i], kBytes, to + i * kVectorBytes);
+}
+
 /// The low halves of a pair's lanes, in the elements' order.
 template <DType Type>
 HWY_INLINE Shorts low_halves(Pair values) {
@@ -47,7 +57,8 @@ class Int8Encoder {
     if constexpr (kFused) factor_ = std::bit_cast<float>(std::bit_cast<int>(factor) + lifts);
   }
 
-  HWY_INLINE void operator()(const Stored<Type>* y, std::int8_t* codes) const {
+  HWY_INLINE Line operator()(const Stored<Type>* y) const {
+    Line codes;
 #pragma GCC unroll 2
     for (int first = 0; first < kBlock; first += kGroup) {
       const auto values = load_group<Type>(y + first);
@@ -55,9 +66,10 @@ class Int8Encoder {
       const auto shorts = abreast([&](int i) HWY_ATTR { return low_halves<Type>(sums[i]); });
 #pragma GCC unroll 2
       for (int i = 0; i < kAbreast; i += 2) {
-        hn::StoreU(hn::OrderedDemote2To(kBytes, shorts[i], shorts[i + 1]), kBytes, codes + first + i * kPairSize);
+        codes[(first + i * kPairSize) / kVectorBytes] = hn::OrderedDemote2To(kBytes, shorts[i], shorts[i + 1]);
       }
     }
+    return codes;
   }
 
  private:
@@ -98,7 +110,8 @@ class E4m3Encoder {
   /// What is rescaled to 1.
   [[nodiscard]] float unit() const { return Divide ? operand_ : 1 / operand_; }
 
-  HWY_INLINE void operator()(const Stored<Type>* y, std::int8_t* codes) const {
+  HWY_INLINE Line operator()(const Stored<Type>* y) const {
+    Line codes;
 #pragma GCC unroll 2
     for (int first = 0; first < kBlock; first += kGroup) {
       auto values = load_group<Type>(y + first);
@@ -109,9 +122,10 @@ class E4m3Encoder {
       for (int i = 0; i < kAbreast; i += 2) {
         const int at = first + i * kPairSize;
         const Bytes both = hn::OrderedDemote2To(kBytes, magnitudes[i], magnitudes[i + 1]);
-        hn::StoreU(signed_codes<Type>(both, y + at), kBytes, codes + at);
+        codes[at / kVectorBytes] = signed_codes<Type>(both, y + at);
       }
     }
+    return codes;
   }
 
  private:
@@ -167,7 +181,7 @@ class TabledE4m3Encoder {
     std::array<std::uint16_t, kMantissas> samples;
     std::array<std::int8_t, kMantissas> codes;
     for (int i = 0; i < kMantissas; ++i) samples[i] = static_cast<std::uint16_t>(binade + mantissas[i]);
-    for (int i = 0; i < kMantissas; i += kBlock) exact(&samples[i], &codes[i]);
+    for (int i = 0; i < kMantissas; i += kBlock) store_line(exact(&samples[i]), &codes[i]);
 
     // A run takes the least offset that brings each of its mantissas up to its code. All are within 64 of this one.
     const int typical = 16 * codes[0];
@@ -181,7 +195,8 @@ class TabledE4m3Encoder {
     common_ = static_cast<std::uint16_t>(typical - 16 * kSmallestNormal - binade - kLift - 256 * differences_[0]);
   }
 
-  HWY_INLINE void operator()(const std::uint16_t* y, std::int8_t* codes) const {
+  HWY_INLINE Line operator()(const std::uint16_t* y) const {
+    Line codes;
     Halves seen = hn::Zero(kHalves);
 #pragma GCC unroll 2
     for (int first = 0; first < kBlock; first += kGroup) {
@@ -195,12 +210,13 @@ class TabledE4m3Encoder {
       for (int i = 0; i < kAbreast; i += 2) {
         seen = hn::Or3(seen, sixteenths[i], sixteenths[i + 1]);
         const Bytes both = saturated(hn::OrderedDemote2To(kOctets, steps[i], steps[i + 1]));
-        hn::StoreU(hn::Add(both, hn::Set(kBytes, kSmallestNormal)), kBytes, codes + first + i * kPairSize);
+        codes[(first + i * kPairSize) / kVectorBytes] = hn::Add(both, hn::Set(kBytes, kSmallestNormal));
       }
     }
     // Subnormal codes follow another law. They are rare, as are values far beyond the largest code.
     const Halves beyond = hn::And(seen, hn::Set(kHalves, 0x7800));
-    if (HWY_UNLIKELY(!hn::AllBits0(kHalves, beyond))) exact_(y, codes);
+    if (HWY_UNLIKELY(!hn::AllBits0(kHalves, beyond))) return exact_(y);
+    return codes;
   }
 
  private:

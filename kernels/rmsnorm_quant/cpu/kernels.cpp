@@ -45,9 +45,13 @@ HWY_INLINE Row<Type, Add> row_at(const Arguments& arguments, const RowCursor& at
           .next_residual = row_of(residual, at.ahead())};
 }
 
+HWY_INLINE Codes codes_at(View q, const RowCursor& at, Stores stores) {
+  return {q.row<std::int8_t>(at.row()), q.row<std::int8_t>(at.ahead()), stores};
+}
+
 /// A row's codes are written after the next row's first pass. So neither the scale nor r is waited for.
 template <DType Type, Addend Add>
-HWY_NOINLINE void fuse_rows_of(const Arguments& arguments, RowCursor at) {
+HWY_NOINLINE void fuse_rows_of(const Arguments& arguments, Stores stores, RowCursor at) {
   alignas(kBlock) std::array<Stored<Type>, kMaxHidden> y;
   alignas(kBlock) std::array<float, Add == Addend::exact_sum ? kMaxHidden : 1> exact_sums;
   const auto row = [&]() HWY_ATTR { return row_at<Type, Add>(arguments, at, y.data(), exact_sums.data()); };
@@ -55,7 +59,7 @@ HWY_NOINLINE void fuse_rows_of(const Arguments& arguments, RowCursor at) {
   float inverse_rms = at.done() ? 0 : add_and_measure(row(), eps);
   while (!at.done()) {
     const float peak = scale_row<true>(row(), inverse_rms);
-    const Codes codes{arguments.q.row<std::int8_t>(at.row()), arguments.q.row<std::int8_t>(at.ahead())};
+    const Codes codes = codes_at(arguments.q, at, stores);
     float& scale = *arguments.scale.row<float>(at.row());
     const auto encode = [&](const auto& encoder) HWY_ATTR {
       at.advance();
@@ -73,11 +77,12 @@ HWY_NOINLINE void fuse_rows_of(const Arguments& arguments, RowCursor at) {
   }
 }
 
-void fuse_rows(const Arguments& arguments, RowCursor at) {
+void fuse_rows(const Arguments& arguments, Stores stores, RowCursor at) {
   with_type(arguments.x.dtype, [&]<DType Type>() HWY_ATTR {
-    if (arguments.residual.empty()) return fuse_rows_of<Type, Addend::none>(arguments, at);
-    fuse_rows_of<Type, Type == DType::f32 ? Addend::rounded_sum : Addend::exact_sum>(arguments, at);
+    if (arguments.residual.empty()) return fuse_rows_of<Type, Addend::none>(arguments, stores, at);
+    fuse_rows_of<Type, Type == DType::f32 ? Addend::rounded_sum : Addend::exact_sum>(arguments, stores, at);
   });
+  if (stores == Stores::past_cache) hwy::FlushStream();
 }
 
 template <DType Type, Addend Add>
@@ -105,14 +110,13 @@ float peak_of_rows(ConstView y, RowCursor at) {
 }
 
 /// int8 takes each row's own scale, and e4m3 the one that has been stored for the tensor.
-void quantize_rows(const Arguments& arguments, View y, RowCursor at) {
+void quantize_rows(const Arguments& arguments, View y, Stores stores, RowCursor at) {
   with_type(y.dtype, [&]<DType Type>() HWY_ATTR {
     using T = Stored<Type>;
     const auto encode = [&](const auto& encoder) HWY_ATTR {
       const Row<Type, Addend::none> row{
           .hidden = static_cast<std::size_t>(y.cols), .y = y.row<T>(at.row()), .next_x = y.row<T>(at.ahead())};
-      write_codes<false>(row, {arguments.q.row<std::int8_t>(at.row()), arguments.q.row<std::int8_t>(at.ahead())},
-                         encoder);
+      write_codes<false>(row, codes_at(arguments.q, at, stores), encoder);
     };
     if (arguments.q.dtype == DType::e4m3) {
       const float factor = finite_ratio(1, *arguments.scale.row<float>());
@@ -126,6 +130,7 @@ void quantize_rows(const Arguments& arguments, View y, RowCursor at) {
       *arguments.scale.row<float>(at.row()) = peak / kLargestInt8;
     }
   });
+  if (stores == Stores::past_cache) hwy::FlushStream();
 }
 
 }  // namespace
@@ -158,13 +163,13 @@ class Round {
 
 }  // namespace
 
-void fused(const Arguments& arguments, Stream stream) {
+void fused(const Arguments& arguments, Stores stores, Stream stream) {
   Round round(arguments.x);
 #pragma omp parallel num_threads(stream.threads) if (worth_threads(arguments.x))
-  HWY_DYNAMIC_DISPATCH(fuse_rows)(arguments, round.own_rows());
+  HWY_DYNAMIC_DISPATCH(fuse_rows)(arguments, stores, round.own_rows());
 }
 
-void unfused(const Arguments& arguments, const Intermediates& between, Stream stream) {
+void unfused(const Arguments& arguments, const Intermediates& between, Stores stores, Stream stream) {
   Round normalizing(arguments.x);
   Round measuring(arguments.x);
   Round quantizing(arguments.x);
@@ -182,7 +187,7 @@ void unfused(const Arguments& arguments, const Intermediates& between, Stream st
       }
 #pragma omp barrier
     }
-    HWY_DYNAMIC_DISPATCH(quantize_rows)(arguments, between.y, quantizing.own_rows());
+    HWY_DYNAMIC_DISPATCH(quantize_rows)(arguments, between.y, stores, quantizing.own_rows());
   }
 }
 

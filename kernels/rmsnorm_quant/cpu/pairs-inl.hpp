@@ -44,16 +44,25 @@ HWY_INLINE Pair widen_bf16(Halves bits) {
           hn::BitCast(kFloats, hn::And(words, hn::Set(kWords, 0xffff0000U)))};
 }
 
-/// The halves of a bf16 pair's lanes, in the elements' order.
-HWY_INLINE Halves upper_halves(Pair values) {
-  const auto even = hn::ShiftRight<16>(hn::BitCast(kWords, values.a));
-  return hn::OddEven(hn::BitCast(kHalves, values.b), hn::BitCast(kHalves, even));
+/// `into`, with the upper or the lower half of each lane replaced by the other half of `from`.
+template <bool Upper>
+HWY_INLINE Halves with_crossed_halves(Vector into, Vector from) {
+  const Halves kept = hn::BitCast(kHalves, into);
+  const auto words = hn::BitCast(kWords, from);
+#if HWY_TARGET <= HWY_AVX3
+  // One masked shuffle, which Highway has no name for.
+  constexpr __mmask64 kLowerBytes = 0x3333333333333333;
+  const auto crossed = hn::Dup128VecFromValues(kWords, 0x01000302, 0x05040706, 0x09080b0a, 0x0d0c0f0e);
+  return {_mm512_mask_shuffle_epi8(kept.raw, Upper ? ~kLowerBytes : kLowerBytes, words.raw, crossed.raw)};
+#else
+  return Upper ? hn::OddEven(hn::BitCast(kHalves, hn::ShiftLeft<16>(words)), kept)
+               : hn::OddEven(kept, hn::BitCast(kHalves, hn::ShiftRight<16>(words)));
+#endif
 }
 
-HWY_INLINE Halves lower_halves(Pair values) {
-  const auto odd = hn::ShiftLeft<16>(hn::BitCast(kWords, values.b));
-  return hn::OddEven(hn::BitCast(kHalves, odd), hn::BitCast(kHalves, values.a));
-}
+/// The halves of a bf16 pair's lanes, in the elements' order.
+HWY_INLINE Halves upper_halves(Pair values) { return with_crossed_halves<false>(values.b, values.a); }
+HWY_INLINE Halves lower_halves(Pair values) { return with_crossed_halves<true>(values.a, values.b); }
 
 template <DType Type>
 HWY_INLINE Pair load_pair(const Stored<Type>* from) {

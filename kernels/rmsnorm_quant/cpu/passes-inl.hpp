@@ -13,6 +13,8 @@
 #include <cmath>
 
 #include "nibblebench/rmsnorm_quant/cpu/blocks-inl.hpp"
+#include "nibblebench/rmsnorm_quant/cpu/codes-inl.hpp"
+#include "nibblebench/rmsnorm_quant/cpu/stores.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE {
@@ -33,18 +35,31 @@ struct Row {
   T* y;
   const T* next_x;
   const T* next_residual;
+};
 
-  /// Asks for the quarters [Begin, End) of the thread's next row, in the course of a pass that has reached `element`.
-  /// Each pass asks for a part that matches its share of the time, so that memory is neither idle nor waited for.
-  template <int Begin, int End>
-  HWY_INLINE void fetch_next(std::size_t element) const {
-    const std::size_t first = Begin * hidden / 4 + (End - Begin) * element / 4;
+/// Asks for the quarters [Begin, End) of the thread's next row, in the course of a pass. Each pass asks for a part that
+/// matches its share of the time, so that memory is neither idle nor waited for.
+template <int Begin, int End, DType Type, Addend Add>
+class Lookahead {
+ public:
+  HWY_INLINE explicit Lookahead(const Row<Type, Add>& row)
+      : x_(row.next_x), residual_(row.next_residual), at_(Begin * row.hidden / 4) {}
+
+  /// Once for each block.
+  HWY_INLINE void fetch() {
+    constexpr std::size_t kStep = (End - Begin) * kBlock / 4;
 #pragma GCC unroll 4
-    for (std::size_t i = 0; i < (End - Begin) * kBlock / 4; i += kBlock / sizeof(T)) {
-      hwy::Prefetch(next_x + first + i);
-      if constexpr (Add != Addend::none) hwy::Prefetch(next_residual + first + i);
+    for (std::size_t i = 0; i < kStep; i += kBlock / sizeof(Stored<Type>)) {
+      hwy::Prefetch(x_ + at_ + i);
+      if constexpr (Add != Addend::none) hwy::Prefetch(residual_ + at_ + i);
     }
+    at_ += kStep;
   }
+
+ private:
+  const Stored<Type>* x_;
+  const Stored<Type>* residual_;
+  std::size_t at_;
 };
 
 /// Adds elements i and i + half, then halves `half`, whatever the width of a vector.
@@ -85,8 +100,9 @@ HWY_FLATTEN float add_and_measure(const Row<Type, Add>& HWY_RESTRICT row, float 
   std::array<Pair, kPairs> totals;
   totals.fill(pair_of(0));
   std::array<Pair, kPairs> sums;
-  const auto add_squares = [&](std::size_t first, const auto& v_at) HWY_ATTR {
-    row.template fetch_next<0, 1>(first);
+  Lookahead<0, 1, Type, Add> lookahead(row);
+  const auto add_squares = [&](const auto& v_at) HWY_ATTR {
+    lookahead.fetch();
 #pragma GCC unroll 8
     for (int i = 0; i < kPairs; ++i) {
       const Pair v = v_at(i * kPairSize);
@@ -94,11 +110,11 @@ HWY_FLATTEN float add_and_measure(const Row<Type, Add>& HWY_RESTRICT row, float 
           kExactSquares ? Pair{hn::MulAdd(v.a, v.a, sums[i].a), hn::MulAdd(v.b, v.b, sums[i].b)} : v * v + sums[i];
     }
   };
-  const auto take_x = [&](std::size_t first, const T* x)
-                          HWY_ATTR { add_squares(first, [&](int i) HWY_ATTR { return load_pair<Type>(x + i); }); };
+  const auto take_x = [&](std::size_t /*first*/, const T* x)
+                          HWY_ATTR { add_squares([&](int i) HWY_ATTR { return load_pair<Type>(x + i); }); };
+  float* const exact_sums = row.exact_sums;
   const auto take_sum = [&](std::size_t first, const T* x, T* residual) HWY_ATTR {
-    add_squares(
-        first, [&](int i) HWY_ATTR { return add_residual<Type, Add>(x + i, residual + i, row.exact_sums, first + i); });
+    add_squares([&](int i) HWY_ATTR { return add_residual<Type, Add>(x + i, residual + i, exact_sums, first + i); });
   };
   for (std::size_t begin = 0; begin < row.hidden; begin += kStretch) {
     sums.fill(pair_of(0));
@@ -154,17 +170,18 @@ template <bool Fused, DType Type, Addend Add>
 HWY_FLATTEN float scale_row(const Row<Type, Add>& HWY_RESTRICT row, float inverse_rms) {
   using T = Stored<Type>;
   Peak<NormalizedLanes<Type>> peak;
-  const auto scale_block = [&]<class V>(std::size_t first, const T* gain, T* y, const V* v) HWY_ATTR {
+  Lookahead<Fused ? 2 : 1, 4, Type, Add> lookahead(row);
+  const auto scale_block = [&]<class V>(std::size_t /*first*/, const T* gain, T* y, const V* v) HWY_ATTR {
     constexpr DType kVType = std::is_same_v<V, float> ? DType::f32 : Type;
-    row.template fetch_next<Fused ? 2 : 1, 4>(first);
+    lookahead.fetch();
 #pragma GCC unroll 2
     for (int i = 0; i < kBlock; i += kGroup) {
       store_normalized<Type>(load_group<kVType>(v + i), inverse_rms, gain + i, y + i, peak);
     }
   };
   if constexpr (Add == Addend::exact_sum) {
-    const auto scale_sums = [&](std::size_t first, const T* gain, T* y)
-                                HWY_ATTR { scale_block(first, gain, y, row.exact_sums + first); };
+    const auto scale_sums = [&, sums = row.exact_sums](std::size_t first, const T* gain, T* y)
+                                HWY_ATTR { scale_block(first, gain, y, sums + first); };
     for_each_block(0, row.hidden, scale_sums, row.gain, row.y);
   } else {
     for_each_block(0, row.hidden, scale_block, row.gain, row.y, Add == Addend::none ? row.x : row.residual);
@@ -189,19 +206,34 @@ HWY_FLATTEN float peak_of(const Stored<Type>* y, std::size_t hidden) {
 struct Codes {
   std::int8_t* own;
   const std::int8_t* next;
+  Stores stores;
 };
 
 /// The third pass.
 template <bool Fused, DType Type, Addend Add, class Encoder>
-HWY_FLATTEN void write_codes(const Row<Type, Add>& HWY_RESTRICT row, const Codes codes, const Encoder encoder) {
+HWY_FLATTEN void write_codes(const Row<Type, Add>& HWY_RESTRICT row, const Codes& HWY_RESTRICT codes,
+                             const Encoder encoder) {
+  const Stored<Type>* const y = row.y;
+  std::int8_t* const own = codes.own;
+  Lookahead<Fused ? 1 : 0, Fused ? 2 : 4, Type, Add> lookahead(row);
+  if (codes.stores == Stores::past_cache) {
+    for (std::size_t first = 0, end = row.hidden; first < end; first += kBlock) {
+      lookahead.fetch();
+      const Line line = encoder(y + first);
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < line.size(); ++i) hn::Stream(line[i], kBytes, own + first + i * kVectorBytes);
+    }
+    return;
+  }
   // The next codes are written last, and would crowd the inputs out of the first-level cache.
   constexpr int kSecondLevel = 2;
-  const auto encode_block = [&](std::size_t first, const Stored<Type>* y, std::int8_t* block) HWY_ATTR {
-    __builtin_prefetch(codes.next + first, 0, kSecondLevel);
-    row.template fetch_next<Fused ? 1 : 0, Fused ? 2 : 4>(first);
-    encoder(y, block);
+  const std::int8_t* const next = codes.next;
+  const auto encode_block = [&](std::size_t first, const Stored<Type>* from, std::int8_t* to) HWY_ATTR {
+    __builtin_prefetch(next + first, 0, kSecondLevel);
+    lookahead.fetch();
+    store_line(encoder(from), to);
   };
-  for_each_block(0, row.hidden, encode_block, static_cast<const Stored<Type>*>(row.y), codes.own);
+  for_each_block(0, row.hidden, encode_block, y, own);
 }
 
 }  // namespace nibblebench::rmsnorm_quant::cpu::HWY_NAMESPACE
