@@ -57,15 +57,14 @@ TEST_CASE("codes that go past the cache are the same on every SIMD target", "[rm
 TEST_CASE("only many codes in whole cache lines go past the cache", "[rmsnorm_quant][cpu]") {
   const Tensor q = test::cpu().allocate(i8, 512, 4096);
   const View uneven_stride{q.data, i8, 500, 4096, 4096 + kLine / 2};
-  CHECK(stores_for(q, 2, true) == Stores::past_cache);
-  CHECK(stores_for(q.slice_cols(kLine, 3072), 2, true) == Stores::past_cache);
+  CHECK(stores_for(q, 2) == Stores::past_cache);
+  CHECK(stores_for(q.slice_cols(kLine, 3072), 2) == Stores::past_cache);
 
-  CHECK(stores_for(q, 2, false) == Stores::cached);
-  CHECK(stores_for(q, 16, true) == Stores::cached);
-  CHECK(stores_for(q.slice_rows(0, 16), 2, true) == Stores::cached);
-  CHECK(stores_for(q.slice_cols(kLine / 2, 3072), 2, true) == Stores::cached);
-  CHECK(stores_for(q.slice_cols(0, 3072 + kLine / 2), 2, true) == Stores::cached);
-  CHECK(stores_for(uneven_stride, 2, true) == Stores::cached);
+  CHECK(stores_for(q, 16) == Stores::cached);
+  CHECK(stores_for(q.slice_rows(0, 16), 2) == Stores::cached);
+  CHECK(stores_for(q.slice_cols(kLine / 2, 3072), 2) == Stores::cached);
+  CHECK(stores_for(q.slice_cols(0, 3072 + kLine / 2), 2) == Stores::cached);
+  CHECK(stores_for(uneven_stride, 2) == Stores::cached);
 }
 
 TEST_CASE("RMSNorm is right when a thread has more codes than its cache holds", "[rmsnorm_quant][cpu]") {

@@ -12,11 +12,8 @@ enum class Stores : std::uint8_t {
   past_cache,  ///< Only for rows that are whole cache lines.
 };
 
-/// A cached store first reads its line. An Intel core keeps few misses in flight, so there that read delays the inputs.
-/// A Zen core waits for the arithmetic instead.
-bool cached_stores_delay_loads();
-
-/// Codes go past the caches only if that is faster, and a thread's share of them would leave its own cache anyway.
-Stores stores_for(ConstView q, int threads, bool delay_loads = cached_stores_delay_loads());
+/// A cached store first reads its line, which delays the inputs. So codes go past the caches when a thread's share of
+/// them would leave its own cache anyway.
+Stores stores_for(ConstView q, int threads);
 
 }  // namespace nibblebench::rmsnorm_quant::cpu
