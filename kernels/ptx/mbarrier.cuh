@@ -20,9 +20,9 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _,[%0],%1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
-  /// Holds the phase open until this thread's cp.async so far have landed. It is not one of the arrivals.
-  __device__ void track_cp_async() const {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  /// An arrival that counts once this thread's cp.async so far have landed.
+  __device__ void arrive_after_cp_async() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
 
   /// Waits for the end of the phase of this parity. Parity 1 passes on a fresh barrier.

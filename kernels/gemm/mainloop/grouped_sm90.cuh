@@ -77,7 +77,7 @@ class Gather {
   std::uint32_t rows_[kWords];
 };
 
-/// The producer warps load weights, gather x, announce the fixup, and gather x.
+/// The producer warps load weights, gather x, announce the fixup, and gather x. Each lane that gathers arrives.
 template <class Format, bool ManyTokens>
 __device__ __forceinline__ void produce(const HopperParams& launch, const Ring& ring, const GroupedScheduler& scheduler,
                                         int producer) {
@@ -99,11 +99,16 @@ __device__ __forceinline__ void produce(const HopperParams& launch, const Ring& 
       for_each_k_tile(work, ring, state, [&](int k_tile) {
         const ptx::Mbarrier full = ring.acquire(state);
         gather.load(ring, state.slot, k_tile, width);
-        arrive_after_copies(full);
+        full.arrive_after_cp_async();
       });
     });
   }
-  if (ptx::elect_one()) producer == 1 ? fixup.load(state, width) : fixup.pass(state);
+  const bool leads = ptx::elect_one();
+  if (producer == 1 && leads) {
+    fixup.load(state, width);
+  } else if (producer != 0 || leads) {
+    fixup.pass(state);
+  }
   ptx::cp_async_wait_all();
 }
 
@@ -176,7 +181,7 @@ __global__ void __launch_bounds__(grouped::kShape<Format, ManyTokens>.threads(),
   if (producer == 0 && Format::kTraits.row_major) ptx::prefetch_tensormap(launch.weights_map);
   if (producer == 1 && plan.maps_y) ptx::prefetch_tensormap(launch.y_maps[0]);
   if (producer < 0 && ptx::elect_one()) {
-    ring.init(warp, plan.consumer_warps(), 3, plan.slice_warpgroups.value() * kWarpgroupSize);
+    ring.init(warp, plan.consumer_warps(), 1 + 2 * kWarpSize, plan.slice_warpgroups.value() * kWarpgroupSize);
   }
   // The kernels after the first product start only after this wait, so they can read the table before their own.
   if (params.groups.first_product) await_previous_kernel();

@@ -94,14 +94,7 @@ struct StageScales {
   }
 };
 
-/// The warp's arrival, which counts once its cp.async have landed.
-__device__ inline void arrive_after_copies(ptx::Mbarrier full) {
-  full.track_cp_async();
-  __syncwarp();
-  if (ptx::elect_one()) full.arrive();
-}
-
-/// For a whole warp. The scales of x may have any strides, which the TMA cannot take.
+/// For a whole warp, whose every lane arrives. The scales of x may have any strides, which the TMA cannot take.
 template <int Tokens, class Scheduler>
 __device__ inline PipelineState produce_scales(const Ring& ring, const HopperParams& launch,
                                                const Scheduler& scheduler) {
@@ -117,7 +110,7 @@ __device__ inline PipelineState produce_scales(const Ring& ring, const HopperPar
         scales.load_token(launch.params.block_scales, k_tile, token, work.first_token + token);
       }
       scales.load_tiles(launch, work, k_tile, lane);
-      arrive_after_copies(full);
+      full.arrive_after_cp_async();
     });
   });
   ptx::cp_async_wait_all();

@@ -53,8 +53,7 @@ __device__ inline void produce(const HopperParams& launch, const Ring& ring, int
   } else if (producer == 2) {
     fixup.announce();
   } else if constexpr (Format::kTraits.block_scales) {
-    const PipelineState state = produce_scales<Tokens>(ring, launch, scheduler);
-    if (ptx::elect_one()) fixup.pass(state);
+    fixup.pass(produce_scales<Tokens>(ring, launch, scheduler));
   }
 }
 
@@ -80,7 +79,7 @@ __global__ void __launch_bounds__(kMostThreads<Format, Tokens, Tiles>, 1)
   if (producer == 1) ptx::prefetch_tensormap(launch.x_map);
   if (producer < 0 && ptx::elect_one()) {
     // Every consumer arrives for its own reads. That costs no more than one for each warp, and racecheck can follow it.
-    ring.init(warp, plan.consumer_warps(), kTraits.block_scales ? 3 : 2,
+    ring.init(warp, plan.consumer_warps(), kTraits.block_scales ? 2 + kWarpSize : 2,
               plan.slice_warpgroups.value() * kWarpgroupSize);
   }
   __syncthreads();
