@@ -202,8 +202,8 @@ void add_recipe_flags(CLI::App& app, Selection& selection) {
              names_into(selection.recipes, read_recipe));
   add_option(app, "--sparsity", "semi-sparse,block", "Each recipe also with these",
              names_into(selection.sparsities, linear::parse_sparsity));
-  add_option(app, "--layer", "linear,ln_linear_gelu",
-             "The layers that recipes run in: the product alone, or between a norm and an activation",
+  add_option(app, "--layer", "linear,ln_linear_gelu,mlp",
+             "The layers that recipes run in: the product alone, between a norm and an activation, or a whole MLP",
              names_into(selection.layer_kinds, linear::parse_layer));
   add_option(app, "--block-density", "0.5", "The share of the tiles that block sparsity keeps",
              [&](const std::string& text) { selection.block_density = parse_density(text); });

@@ -14,6 +14,7 @@
 #include "nibblebench/benchmarks/families.hpp"
 #include "nibblebench/benchmarks/families/gemm.hpp"
 #include "nibblebench/benchmarks/models/totals.hpp"
+#include "nibblebench/core/errors.hpp"
 #include "nibblebench/core/text.hpp"
 #include "nibblebench/linear/family.hpp"
 
@@ -53,6 +54,36 @@ std::vector<GemmCase> products_of(Selection selection, const DeviceInfo& info) {
   return gemm_cases(with_layers_merged(selection), info, recipe_tokens(selection, info));
 }
 
+/// The hidden and inner sizes of a model's gated MLPs that every token passes.
+std::vector<Layer> mlps_of(const Model& model) {
+  std::vector<Layer> mlps;
+  const std::vector<io::ModelLayer>& layers = model.description.layers;
+  for (const io::ModelLayer& gate : layers) {
+    const std::string last = gate.name.substr(gate.name.rfind('.') + 1);
+    if (gate.routing.routed() || (last != "gate_up_proj" && last != "gate_proj" && last != "w1")) continue;
+    const io::LayerShape down{last == "gate_up_proj" ? gate.shape.n / 2 : gate.shape.n, gate.shape.k};
+    if (std::ranges::count(layers, down, &io::ModelLayer::shape) > 0) mlps.push_back({.k = down.n, .n = down.k});
+  }
+  if (mlps.empty())
+    throw InputError(fmt::format("--layer=mlp needs a gated MLP, and {} has none outside its experts", model.name));
+  return mlps;
+}
+
+/// An MLP is no part of a model's total, so a model gives only its sizes.
+std::vector<GemmCase> mlps_of(Selection selection, const DeviceInfo& info) {
+  if (selection.input && !selection.input->w.empty()) {
+    throw InputError("--layer=mlp has three matrices, so it cannot take the \"w\" of --input");
+  }
+  selection.dtypes = chosen_or(selection.dtypes, {DType::bf16});
+  Model sizes;
+  for (const Model& model : selection.models) std::ranges::copy(mlps_of(model), std::back_inserter(sizes.layers));
+  if (selection.models.empty() && !selection.default_models.empty()) {
+    sizes.layers = {info.kind == DeviceKind::cuda ? Layer{.k = 4096, .n = 14336} : Layer{.k = 1024, .n = 3584}};
+  }
+  selection.models = {sizes};
+  return gemm_cases(with_layers_merged(selection), info, recipe_tokens(selection, info));
+}
+
 constexpr std::string_view kSqnrOf = "SQNR of ";
 
 /// The tensors that a row's SQNR is measured on.
@@ -68,9 +99,14 @@ LinearCase case_of(const DeviceInfo& info, const linear::Problem& problem, const
   row.race = fmt::format("linear/{}/{}/{}", row.race, name_of(problem.layer), problem.fused);
   if (problem.recipe.sparsity == Sparsity::none) row.baseline = "baseline";
   std::vector<Row> rows;
-  add_gemm_rows(rows, gemm, row, linear::variants(problem.recipe), info, problem, [problem, gemm](Device& device) {
-    return make_inputs(device, problem, gemm.x, gemm.dense_weights(device));
-  });
+  if (problem.layer == linear::Layer::mlp) {
+    add_gemm_rows(rows, gemm, row, linear::mlp_variants(problem.recipe), info, problem,
+                  [problem, x = gemm.x](Device& device) { return make_mlp_inputs(device, problem, x); });
+  } else {
+    add_gemm_rows(rows, gemm, row, linear::variants(problem.recipe), info, problem, [problem, gemm](Device& device) {
+      return make_inputs(device, problem, gemm.x, gemm.dense_weights(device));
+    });
+  }
   LinearCase result{problem, rows.at(0)};
   // Weights that were quantized before lie on a grid, which a recipe can hit far better than it would the originals.
   if (gemm.in_quantized_model && gemm.layer.real) {
@@ -183,10 +219,13 @@ std::vector<LinearCase> linear_cases(const Selection& selection, const DeviceInf
   const std::vector<Recipe> recipes = recipes_of(selection);
   std::vector<LinearCase> cases;
   for (const linear::Layer layer : chosen_or(selection.layer_kinds, {linear::Layer::linear})) {
-    for (const GemmCase& gemm : products_of(selection, info)) {
-      for (const Recipe& recipe : recipes) {
-        cases.push_back(
-            case_of(info, {recipe, gemm.m, gemm.layer.k, gemm.layer.n, gemm.dtype, layer, true, density}, gemm));
+    const bool is_mlp = layer == linear::Layer::mlp;
+    for (const GemmCase& gemm : is_mlp ? mlps_of(selection, info) : products_of(selection, info)) {
+      for (const bool fused : is_mlp ? std::vector{true, false} : std::vector{true}) {
+        for (const Recipe& recipe : recipes) {
+          cases.push_back(
+              case_of(info, {recipe, gemm.m, gemm.layer.k, gemm.layer.n, gemm.dtype, layer, fused, density}, gemm));
+        }
       }
     }
   }

@@ -213,6 +213,7 @@ Gating gating_of(const io::ExpertActivation& activation) {
 }
 
 std::vector<MoeCase> moe_cases(const Selection& selection, const DeviceInfo& info) {
+  if (selection.layer_kinds == std::vector{linear::Layer::mlp}) return {};
   const bool of_recipes = selection.wants_recipes();
   std::vector<std::int64_t> tokens = of_recipes ? recipe_tokens(selection, info) : default_tokens(selection, info);
   if (selection.models.empty()) tokens = {kSmallTokens};

@@ -36,6 +36,7 @@ double largest_norm(ConstView matrix) {
 /// `saved` has a product's tensors as --save-outputs names them.
 void require_product_in_range(const NamedTensors& saved, bool has_norm) {
   if (has_norm && largest_norm(saved.at("x")) > std::sqrt(FLT_MAX)) reject("the norm's squares of x overflow f32");
+  if (!saved.contains("w_dequant") && !saved.contains("w")) return;  // an MLP's norm bounds the rest
   double bound = 1;
   for (const std::string name : {"x", "w"}) {
     const Tensor& operand = saved.at(saved.contains(name + "_dequant") ? name + "_dequant" : name);
@@ -49,7 +50,7 @@ void require_product_in_range(const NamedTensors& saved, bool has_norm) {
 }  // namespace
 
 void watch_range(Row& row) {
-  const bool has_norm = row.params.find("layer").starts_with("ln_");
+  const bool has_norm = row.params.find("layer").starts_with("ln_") || row.params.find("layer") == "mlp";
   adjust_workloads(row, [has_norm](Device&, Workload& workload) {
     workload.check = [has_norm, check = std::move(workload.check), saved = workload.saved](Views views) {
       Check verdict = check(views);

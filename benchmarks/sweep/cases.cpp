@@ -166,7 +166,7 @@ std::vector<SweepCase> cases_of_flags(const Options& options, const DeviceInfo& 
         .name = std::string(row.params.find("model")),
         .problem = problem,
         .model_type = routed ? fmt::format("moe_{}", name_of(routed->routing)) : std::string(name_of(problem.layer)),
-        .compile_mode = options.tuning.tune ? "max-autotune" : "default",
+        .compile_mode = problem.fused ? (options.tuning.tune ? "max-autotune" : "default") : "",
         .device = device.kind,
         .row = row,
         .routed = routed});

@@ -1,5 +1,5 @@
 nibblebench_kernels(check
   HEADERS product_check.hpp
   SOURCES product_check.cpp cpu/compare.cpp
-  CUDA_SOURCES cuda/compare.cu
+  CUDA_SOURCES cuda/compare.cu cuda/gating.cu
   CUDA_PRIVATE nibblebench::cublas)

@@ -52,6 +52,8 @@ Check verdict(const Finding& worst) {
                                    worst.got, worst.reference)};
 }
 
+double sqnr_db(const Finding& all) { return all.noise == 0 ? HUGE_VAL : 10 * std::log10(all.signal / all.noise); }
+
 Check check_product(Device& device, const Product& product, ConstView y) { return verdict(judge(device, product, y)); }
 
 ReferenceSums reference_sums(Device& device, const Product& product, DType dtype, std::int64_t n) {
@@ -61,8 +63,7 @@ ReferenceSums reference_sums(Device& device, const Product& product, DType dtype
 }
 
 double product_sqnr_db(Device& device, const Product& product, ConstView y) {
-  const Finding all = judge(device, product, y);
-  return all.noise == 0 ? HUGE_VAL : 10 * std::log10(all.signal / all.noise);
+  return sqnr_db(judge(device, product, y));
 }
 
 }  // namespace nibblebench

@@ -125,6 +125,8 @@ Finding worst_of(Device& device, ConstView findings);
 
 Check verdict(const Finding& worst);
 
+double sqnr_db(const Finding& all);
+
 /// Product::weight_rows, with its result validated.
 Tensor checked_weight_rows(const Product& product, std::int64_t first, std::int64_t count);
 

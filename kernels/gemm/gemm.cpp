@@ -40,9 +40,10 @@ std::size_t order_offset(const Layout& layout) {
 Layout layout_for(const DeviceInfo& info, DType dtype, std::int64_t k, std::int64_t n, const Format& weights,
                   const Format& activations, Sparsity sparsity) {
   Layout layout{info.kind, dtype, k, n, weights, sparsity, input_for(info, weights, activations, sparsity)};
-  const bool rarely_folds =
-      weights.rule == quant::Rule::hqq || (weights.zero == quant::Zero::integer && weights.bits > 3);
-  if (!on_cpu(layout) && !rarely_folds && cuda::has_prescale(layout)) layout.prescale = 0;
+  const bool has_zeros = weights.zero == quant::Zero::integer && weights.bits > 3 && layout.input == Input::values;
+  const bool rarely_folds = weights.rule == quant::Rule::hqq || has_zeros;
+  layout.prescale = 0;
+  if (on_cpu(layout) || rarely_folds || !cuda::has_prescale(layout)) layout.prescale = -1;
   return layout;
 }
 
@@ -79,6 +80,12 @@ RowMajorParts row_major_parts(const Layout& layout) {
   return {packing.tiles.pitch(), packing.scales_at};
 }
 
+ConstView tile_rows(const Layout& layout) {
+  const std::optional<cuda::Packing> packing = on_cpu(layout) ? std::nullopt : cuda::find_packing(layout);
+  if (!packing || packing->traits.row_major) return {};
+  return {nullptr, DType::u8, packing->tiles.channel_tiles, packing->tiles.offset(1, 0)};
+}
+
 void pack(Layout& layout, std::span<const Matrix> matrices, View packed, Stream stream) {
   std::int32_t* order = nullptr;
   if (layout.reordered) {
@@ -96,11 +103,17 @@ void pack(Layout& layout, std::span<const Matrix> matrices, View packed, Stream 
 #endif
 }
 
-Packed pack(Device& device, const quant::QuantizedView& weights, const Format& activations) {
+Packed pack(Device& device, const quant::QuantizedView& weights, const Format& activations,
+            const quant::QuantizedView& odd) {
   Layout layout = layout_for(device.info(), weights, activations, device.stream());
+  if (odd.n() > 0) {
+    require_consistent(odd);
+    layout.n *= 2;
+    layout.gated = true;
+  }
   if (const auto reason = refusal(layout)) throw InputError(*reason);
   const Tensor data = device.allocate(DType::u8, 1, static_cast<std::int64_t>(packed_bytes(layout)));
-  pack(layout, std::array{Matrix{weights}}, data, device.stream());
+  pack(layout, std::array{Matrix{weights, odd}}, data, device.stream());
   device.synchronize();
   return {layout, data};
 }
@@ -134,10 +147,10 @@ void multiply(const DeviceInfo& info, const Layout& layout, const Arguments& arg
 #endif
 }
 
-void activate(DeviceKind kind, Activation activation, ConstView from, View to, Stream stream) {
-  if (kind == DeviceKind::cpu) return cpu::activate(activation, from, to, std::max(stream.threads, 1));
+void finish(DeviceKind kind, const OutputPass& pass, Stream stream) {
+  if (kind == DeviceKind::cpu) return cpu::finish(pass, std::max(stream.threads, 1));
 #if NIBBLEBENCH_HAS_CUDA
-  cuda::activate(activation, from, to, stream);
+  cuda::finish(pass, stream);
 #else
   throw_no_cuda();
 #endif

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "nibblebench/common/activation.hpp"
+#include "nibblebench/common/gating.hpp"
 #include "nibblebench/core/quantized.hpp"
 #include "nibblebench/device/device.hpp"
 #include "nibblebench/gemm/layout.hpp"
@@ -43,6 +44,10 @@ struct RowMajorParts {
 
 RowMajorParts row_major_parts(const Layout& layout);
 
+/// On a GPU, the packed weights as rows of bytes that kernels read from their starts. It has no address, and may be
+/// empty.
+ConstView tile_rows(const Layout& layout);
+
 /// One of a layout's stacked matrices. In a gated layout `odd` has the rows that alternate with those of `even`.
 struct Matrix {
   quant::QuantizedView even;
@@ -58,13 +63,15 @@ struct Packed {
 };
 
 /// Both steps for one matrix, into new memory. The result is good on any stream. Throws InputError for a refusal too.
-Packed pack(Device& device, const quant::QuantizedView& weights, const Format& activations = {});
+/// With `odd` weights, of the same shape and format, the layout is gated. Neither may have tiles or an activation
+/// order.
+Packed pack(Device& device, const quant::QuantizedView& weights, const Format& activations = {},
+            const quant::QuantizedView& odd = {});
 
 /// What, besides the layout, decides which kernel suits a call.
 struct Call {
   std::int64_t m = 1;       ///< At least 1.
   bool after_pass = false;  ///< The kernel before it makes x.
-  bool activates = false;
 };
 
 /// The settings that a tuner may try, the most promising first. They are legal whatever the weights' values.
@@ -100,6 +107,12 @@ struct Arguments {
   TokenScales x_scales;
   Activation activation = Activation::none;
   bool after_pass = false;
+
+  // Neither of these goes with block sparsity on a GPU, nor with the other.
+  std::optional<Gating> gating;  ///< With a gate, for a gated layout. y is then [M, N / 2].
+  ConstView residual;            ///< Added to y, which it may be.
+
+  ConstView next_weights;  ///< With a gating: the `tile_rows` of the product that follows, which may start to load.
 };
 
 /// What `multiply` needs for this x, or for fewer of its rows. Of x.data only the alignment counts, so it may be null.
@@ -109,7 +122,16 @@ std::size_t workspace_bytes(const DeviceInfo& info, const Layout& layout, ConstV
 void multiply(const DeviceInfo& info, const Layout& layout, const Arguments& arguments, Stream stream,
               std::string_view config = {});
 
-/// Enqueues to = activation(from) as a pass of its own. They may be the same.
-void activate(DeviceKind kind, Activation activation, ConstView from, View to, Stream stream);
+/// The end of the epilogue as a pass of its own. `to` may be the residual, or `from` unless its columns alternate.
+struct OutputPass {
+  ConstView from;
+  View to;
+  Activation activation = Activation::none;
+  std::optional<Gating> gating;
+  ConstView residual;
+  ConstView up;  ///< If empty, the gates and their up values alternate in `from`.
+};
+
+void finish(DeviceKind kind, const OutputPass& pass, Stream stream);
 
 }  // namespace nibblebench::gemm

@@ -14,7 +14,7 @@ using quant::Sparsity;
 /// What x holds when it reaches a GPU's product. A CPU takes values, whatever the layout.
 enum class Input : std::uint8_t {
   values,   ///< In the layer's type.
-  numbers,  ///< Codes less their zero, which bf16 holds exactly.
+  numbers,  ///< Codes less their zero, which Layout::number_type holds exactly.
   int8,
   e4m3,
   e5m2,
@@ -49,6 +49,7 @@ struct Layout {
   bool f32_headers = false;  ///< On a CPU, format 1 of 4-bit weights: see cpu/panels.hpp.
 
   [[nodiscard]] constexpr bool takes_bytes() const { return input >= Input::int8 && !weight_only; }
+  [[nodiscard]] constexpr DType number_type() const { return prescale >= 0 ? DType::f16 : DType::bf16; }
   [[nodiscard]] constexpr bool is_dense(Code code) const { return sparsity == Sparsity::none && format.code == code; }
   [[nodiscard]] constexpr std::int64_t groups() const { return format.groups(packed_k); }
   [[nodiscard]] constexpr bool symmetric() const { return format.zero == quant::Zero::fixed; }

@@ -50,8 +50,8 @@ struct WeightTiles {
   [[nodiscard]] constexpr std::size_t bytes() const { return offset(channel_tiles, 0); }
 };
 
-/// What becomes of an accumulator: activation(acc · gain · channel's scale · token's scale + bias). Any pointer may be
-/// null.
+/// What becomes of an accumulator: acc · gain · channel's scale · token's scale + bias, rounded; and then the gating,
+/// or else the activation and the residual. Any pointer may be null.
 struct EpilogueParams {
   const float* channel_scales = nullptr;  ///< Padded to whole tiles.
   const float* token_scales = nullptr;
@@ -59,6 +59,14 @@ struct EpilogueParams {
   float gain = 1;
   DType dtype = DType::bf16;  ///< Of y.
   Activation activation = Activation::none;
+  bool gates = false;  ///< A pair of y's columns is then a gate and its up value, and y's rows hold one value for both.
+  const void* residual = nullptr;  ///< Like y, which it may be.
+  std::int64_t residual_stride = 0;
+  Gating gating;
+
+  [[nodiscard]] NIBBLEBENCH_HOST_DEVICE constexpr bool is_affine() const {
+    return activation == Activation::none && !gates && residual == nullptr;
+  }
 };
 
 /// For a format's decoder. A set is one group's scales, and any offsets, for a tile's 64 channels.
@@ -115,7 +123,16 @@ struct Groups {
   const ExpertRows* entries = nullptr;
   const int* x_rows = nullptr;  ///< The row of x for each of y. Null if they are the same.
   bool first_product = false;   ///< It follows the kernel that writes the table, and applies the gating.
-  Gating gating;                ///< With a gate, y holds one value for each pair of its columns.
+};
+
+/// The weights of the product after a GEMV that gates. As each block ends, it asks L2 for one piece of them, from the
+/// start of a row of tiles.
+struct NextProduct {
+  const std::uint8_t* weights = nullptr;
+  std::int64_t pitch = 0;
+  Divisor rows;
+  int pieces = 0;
+  int piece_bytes = 0;  ///< A multiple of 16.
 };
 
 struct Params {

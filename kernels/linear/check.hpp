@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nibblebench/linear/family.hpp"
+#include "nibblebench/linear/mlp_plan.hpp"
 
 namespace nibblebench::linear {
 
@@ -21,5 +22,13 @@ Check check_layer(Device& device, const Problem& problem, const Inputs& inputs, 
 
 /// Of y against the same layer with no recipe, in decibels.
 double sqnr_db(Device& device, const Problem& problem, const Inputs& inputs, const Outcome& outcome);
+
+/// Judges the moments, the gated values and y, each from what the MLP itself made before it. To see the first two it
+/// launches the MLP again.
+Check check_mlp(Device& device, const Problem& problem, const Mlp& mlp, const PreparedMlp& prepared,
+                const Arguments& arguments);
+
+/// Of y against the same MLP with no recipe, in decibels.
+double sqnr_db(Device& device, const Problem& problem, const MlpInputs& inputs, ConstView y);
 
 }  // namespace nibblebench::linear

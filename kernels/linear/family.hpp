@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "nibblebench/device/workload.hpp"
-#include "nibblebench/linear/linear.hpp"
+#include "nibblebench/linear/mlp.hpp"
 
 namespace nibblebench::linear {
 
@@ -38,6 +38,27 @@ std::vector<Variant> variants(const Recipe& recipe);
 
 /// Operands: x, weights, y, moments, workspace, bias. Counters: weight_bytes and sqnr_db.
 Workload make_workload(Device& device, const Variant& variant, const Problem& problem, const Inputs& inputs,
+                       const Config& config = {});
+
+/// For Layer::mlp, on the device.
+struct MlpInputs {
+  Tensor x;
+  Tensor gate;  ///< These three are as they were before the recipe.
+  Tensor up;
+  Tensor down;
+  Mlp weights;
+};
+
+/// Seeded, and the same for every recipe. A given x, in host or device memory, is copied in its place.
+MlpInputs make_mlp_inputs(Device& device, const Problem& problem, ConstView x = {});
+
+struct PreparedMlp;
+using MlpVariant = BasicVariant<Problem, MlpInputs, PreparedMlp>;
+
+std::vector<MlpVariant> mlp_variants(const Recipe& recipe);
+
+/// Operands: x, weights, y, workspace. The counters are a layer's.
+Workload make_workload(Device& device, const MlpVariant& variant, const Problem& problem, const MlpInputs& inputs,
                        const Config& config = {});
 
 /// Small problems at the edges where kernels break, in every type and layer, fused and not, with a bias and without.

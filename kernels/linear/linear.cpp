@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <climits>
-#include <utility>
 
 #include "nibblebench/common/arguments.hpp"
 #include "nibblebench/core/errors.hpp"
 #include "nibblebench/linear/backend.hpp"
+#include "nibblebench/linear/mlp_plan.hpp"
 
 namespace nibblebench::linear {
 namespace {
@@ -19,16 +19,8 @@ void require_sizes(std::int64_t m, std::int64_t k, std::int64_t n) {
       fmt::format("a layer needs M >= 0, K >= 1 and N >= 1, all below 2^31, but the shape is {}x{}x{}", m, k, n));
 }
 
-void require_weights(const Problem& problem, const Quantized& weights) {
-  const Recipe& recipe = problem.recipe;
-  if (weights.format != recipe.weights || weights.dtype != problem.dtype || weights.sparsity() != recipe.sparsity) {
-    throw InputError(fmt::format("the weights were not compressed by {} with sparsity {} in {}", recipe.name,
-                                 name_of(recipe.sparsity), name_of(problem.dtype)));
-  }
-  if (weights.n() != problem.n || weights.k() != problem.k) {
-    throw InputError(
-        fmt::format("the weights are [{}, {}], but must be [{}, {}]", weights.n(), weights.k(), problem.n, problem.k));
-  }
+void require_single_product(const Problem& problem) {
+  if (problem.layer == Layer::mlp) throw InputError("an MLP takes three matrices: see linear/mlp.hpp");
 }
 
 void require_quantized_x(const Problem& problem, gemm::Input input, const Arguments& arguments) {
@@ -45,7 +37,7 @@ void require_quantized_x(const Problem& problem, gemm::Input input, const Argume
   if (format.group < 0 && !arguments.x_scales.contiguous()) throw InputError("x_scales must be contiguous");
 }
 
-void require_arguments(const Problem& problem, gemm::Input input, ConstView packed, const Arguments& arguments) {
+void require_arguments(const Problem& problem, gemm::Input input, const Arguments& arguments) {
   const std::int64_t m = arguments.x.rows;
   require_sizes(m, problem.k, problem.n);
   if (arguments.x_scales.empty()) {
@@ -55,7 +47,6 @@ void require_arguments(const Problem& problem, gemm::Input input, ConstView pack
   }
   require_shape("y", arguments.y, problem.dtype, m, problem.n);
   if (!arguments.bias.empty()) require_shape("bias", arguments.bias, problem.dtype, 1, problem.n);
-  require_shape("weights", arguments.weights, packed.dtype, packed.rows, packed.cols);
   if (!problem.has_norm()) return;
   require_shape("moments", arguments.moments, DType::f32, m, 2);
   if (!arguments.moments.contiguous()) throw InputError("moments must be contiguous");
@@ -63,27 +54,56 @@ void require_arguments(const Problem& problem, gemm::Input input, ConstView pack
 }
 
 /// Puts the checks of its arguments before a back end's launcher. Of `packed` only the shape counts.
-Prepared checked(const DeviceInfo& info, const Problem& problem, ConstView packed, Prepared prepared) {
-  prepared.workspace_for = [bytes = std::move(prepared.workspace_for)](std::int64_t m) { return m > 0 ? bytes(m) : 0; };
-  prepared.workspace_bytes = prepared.workspace_for(problem.m);
+Prepared checked(const DeviceInfo& info, const Problem& problem, ConstView packed, const Launcher& launcher) {
+  Prepared prepared = prepared_as(launcher, problem.m);
   prepared.launch = [problem, input = layout_for(info, problem).input, packed, bytes = prepared.workspace_for,
-                     alignment = buffer_alignment(info.kind),
-                     launch = std::move(prepared.launch)](const Arguments& arguments, Stream stream) {
-    require_arguments(problem, input, packed, arguments);
-    require_aligned("weights", arguments.weights, alignment);
-    require_bytes("the workspace", arguments.workspace, bytes(arguments.x.rows), alignment);
-    if (arguments.x.rows > 0) launch(arguments, stream);
+                     kind = info.kind, launch = launcher.launch](const Arguments& arguments, Stream stream) {
+    require_arguments(problem, input, arguments);
+    require_buffers(kind, arguments, packed, bytes(arguments.x.rows));
+    if (arguments.x.rows > 0) launch({arguments}, stream);
   };
   return prepared;
 }
 
-/// Back ends see at least one token.
-Problem with_a_token(Problem problem) {
-  problem.m = std::max<std::int64_t>(problem.m, 1);
-  return problem;
+}  // namespace
+
+void require_runnable(const DeviceInfo& info, const Problem& problem) {
+  validate(problem);
+  if (const Refusal reason = refusal(info, problem)) {
+    throw InputError(fmt::format("{} cannot run on {}: {}", problem.recipe.name, info.name, *reason));
+  }
 }
 
-}  // namespace
+void require_weights(std::string_view name, const Problem& problem, const Quantized& weights) {
+  const Recipe& recipe = problem.recipe;
+  if (weights.format != recipe.weights || weights.dtype != problem.dtype || weights.sparsity() != recipe.sparsity) {
+    throw InputError(fmt::format("the {} were not compressed by {} with sparsity {} in {}", name, recipe.name,
+                                 name_of(recipe.sparsity), name_of(problem.dtype)));
+  }
+  if (weights.n() != problem.n || weights.k() != problem.k) {
+    throw InputError(
+        fmt::format("the {} are [{}, {}], but must be [{}, {}]", name, weights.n(), weights.k(), problem.n, problem.k));
+  }
+}
+
+void require_buffers(DeviceKind kind, const Arguments& arguments, ConstView packed, std::size_t workspace_bytes) {
+  require_shape("weights", arguments.weights, packed.dtype, packed.rows, packed.cols);
+  require_aligned("weights", arguments.weights, buffer_alignment(kind));
+  require_bytes("the workspace", arguments.workspace, workspace_bytes, buffer_alignment(kind));
+}
+
+Prepared prepared_as(const Launcher& launcher, std::int64_t m) {
+  const auto bytes = [for_tokens = launcher.workspace_for](std::int64_t tokens) {
+    return tokens > 0 ? for_tokens(tokens) : 0;
+  };
+  return {.weights = launcher.weights,
+          .workspace_bytes = bytes(m),
+          .rounding = launcher.choice.rounding,
+          .fp8_sums = launcher.choice.fp8_sums,
+          .config = launcher.choice.config,
+          .workspace_for = bytes,
+          .fallback = launcher.choice.fallback};
+}
 
 Quantized compress(Device& device, const Tensor& w, const Recipe& recipe, double density) {
   if (const auto reason = why_unpaired(recipe)) throw InputError(*reason);
@@ -101,51 +121,36 @@ void validate(const Problem& problem) {
   if (!is_activation_type(problem.dtype)) {
     throw InputError(fmt::format("recipes take f16, bf16 or f32, not {}", name_of(problem.dtype)));
   }
+  if (problem.layer == Layer::mlp && (problem.bias || problem.n > INT_MAX / 2)) {
+    throw InputError("an MLP has no bias, and an inner size below 2^30");
+  }
   quant::require_density(problem.density);
 }
 
 Refusal refusal(const DeviceInfo& info, const Problem& problem) {
 #if NIBBLEBENCH_HAS_CUDA
-  if (info.kind == DeviceKind::cuda) return cuda::refusal(info, with_a_token(problem));
+  if (info.kind == DeviceKind::cuda) return cuda::refusal(info, problem);
 #endif
   return gemm::refusal(layout_for(info, problem));
 }
 
 std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
-#if NIBBLEBENCH_HAS_CUDA
-  if (info.kind == DeviceKind::cuda) return cuda::configs(info, with_a_token(problem));
-#endif
-  return gemm::configs(info, layout_for(info, problem), {with_a_token(problem).m});
+  return problem.layer == Layer::mlp ? mlp_configs(info, problem) : configs_of(info, step_of(problem));
 }
 
 Prepared prepare(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
-  const DeviceInfo& info = device.info();
-  validate(problem);
-  if (const Refusal reason = refusal(info, problem)) {
-    throw InputError(fmt::format("{} cannot run on {}: {}", problem.recipe.name, info.name, *reason));
-  }
-  require_weights(problem, weights);
-#if NIBBLEBENCH_HAS_CUDA
-  if (info.kind == DeviceKind::cuda && cuda::is_baseline(problem)) {
-    const Prepared baseline = cuda::prepare_baseline(device, with_a_token(problem), weights, config);
-    return checked(info, problem, baseline.weights, baseline);
-  }
-#endif
-  const gemm::Packed packed = gemm::pack(device, view_of(weights), packed_activations(problem));
-  Prepared prepared = prepare(info, problem, packed.layout, config);
-  prepared.weights = packed.data;
-  return prepared;
+  require_single_product(problem);
+  require_runnable(device.info(), problem);
+  require_weights("weights", problem, weights);
+  const Launcher launcher = prepare_step(device, step_of(problem), weights, {}, config);
+  return checked(device.info(), problem, launcher.weights, launcher);
 }
 
 Prepared prepare(const DeviceInfo& info, const Problem& problem, const gemm::Layout& layout, const Config& config) {
-  gemm::require_device(info, layout);
-  const ConstView packed{nullptr, DType::u8, 1, static_cast<std::int64_t>(gemm::packed_bytes(layout))};
-#if NIBBLEBENCH_HAS_CUDA
-  if (info.kind == DeviceKind::cuda) {
-    return checked(info, problem, packed, cuda::prepare(info, with_a_token(problem), layout, config));
-  }
-#endif
-  return checked(info, problem, packed, cpu::prepare(info, with_a_token(problem), layout, config));
+  require_single_product(problem);
+  const Launcher launcher = prepare_step(info, step_of(problem), layout, config);
+  return checked(info, problem, {nullptr, DType::u8, 1, static_cast<std::int64_t>(gemm::packed_bytes(layout))},
+                 launcher);
 }
 
 }  // namespace nibblebench::linear

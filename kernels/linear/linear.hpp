@@ -44,7 +44,9 @@ struct Problem {
 
   [[nodiscard]] Format activations() const { return activation_format(recipe, dtype, m); }
   [[nodiscard]] bool has_norm() const { return layer != Layer::linear; }
-  [[nodiscard]] Activation output_activation() const { return static_cast<Activation>(layer); }
+  [[nodiscard]] Activation output_activation() const {
+    return layer == Layer::mlp ? Activation::none : static_cast<Activation>(layer);
+  }
 };
 
 /// The rows of x and y may be strided, and need no more than their elements' alignment.

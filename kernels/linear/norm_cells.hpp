@@ -1,4 +1,4 @@
-// The reference for LayerNorm, as bodies for for_each.
+// The references for the norms and the residual, as bodies for for_each.
 //
 // Moments that differ in their last bit can change an activation's code, or a row's scale and so all its codes. So
 // the reference does not bring its own: it judges those that the kernel reports, and then follows them exactly.
@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "nibblebench/common/spans.hpp"
+#include "nibblebench/check/gating_cells.hpp"
 #include "nibblebench/linear/linear.hpp"
 
 namespace nibblebench::linear {
@@ -25,18 +25,19 @@ struct JudgeMoments {
 
   ConstView x;
   ConstView moments;
+  quant::Norm norm;
 
   NIBBLEBENCH_HOST_DEVICE Summary operator()(Span span) const {
     const auto count = static_cast<double>(x.cols);
     double sum = 0;
     for (std::int64_t k = 0; k < x.cols; ++k) sum += load(x, span.row, k);
-    const double mean = sum / count;
+    const double mean = norm.centres ? sum / count : 0;
     double squares = 0;
     for (std::int64_t k = 0; k < x.cols; ++k) {
       const double offset = load(x, span.row, k) - mean;
       squares += offset * offset;
     }
-    const double deviation = sqrt(squares / count + quant::kNormEpsilon);
+    const double deviation = sqrt(squares / count + norm.epsilon);
 
     const Moments got{load(moments, span.row, 0), load(moments, span.row, 1)};
     const double miss = fabs(got.mean - mean);
@@ -52,11 +53,30 @@ struct JudgeMoments {
 struct Normalize {
   ConstView x;
   ConstView moments;
+  ConstView weight;
   View out;
 
   NIBBLEBENCH_HOST_DEVICE void operator()(std::int64_t token, std::int64_t k) const {
     store(out, token, k,
-          quant::normalized(x.dtype, {load(moments, token, 0), load(moments, token, 1)}, load(x, token, k)));
+          quant::normalized(x.dtype, {load(moments, token, 0), load(moments, token, 1)}, load(x, token, k),
+                            weight.empty() ? 1 : load(weight, 0, k)));
+  }
+};
+
+/// For summarize_spans: y = x + sums.
+struct JudgeResidual {
+  using Summary = Finding;
+  static constexpr std::int64_t kWidth = 128;
+
+  SumViews sums;
+  ConstView x;
+  ConstView y;
+
+  NIBBLEBENCH_HOST_DEVICE Finding operator()(const Span& span) const {
+    return worst_in(span, y, [&](std::int64_t col) {
+      const double wanted = load(x, span.row, col) + sums.at(span.row, col);
+      return std::array{wanted, load(sums.slack, span.row, col) + tolerance(y.dtype, 0, {.value = wanted}, 0)};
+    });
   }
 };
 

@@ -38,6 +38,12 @@ Work work(const Problem& problem, double kept_share) {
   work.bytes = format_bytes(problem, kept_share) +
                static_cast<double>(problem.m * size_of(problem.dtype)) * static_cast<double>(problem.k + problem.n);
   if (problem.bias) work.bytes += static_cast<double>(problem.n * size_of(problem.dtype));
+  if (problem.layer == Layer::mlp) {
+    const Problem down{problem.recipe, problem.m, problem.n, problem.k, problem.dtype};
+    work.flops *= 3;
+    work.bytes = 2 * format_bytes(problem, kept_share) + format_bytes(down, kept_share) +
+                 static_cast<double>((2 * problem.m + 1) * size_of(problem.dtype)) * static_cast<double>(problem.k);
+  }
   const Code activations = problem.activations().code;
   if (activations != Code::unquantized) work.operand_type = activations == Code::integer ? DType::i8 : DType::e4m3;
   return work;

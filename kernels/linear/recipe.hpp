@@ -21,7 +21,7 @@ using quant::ScaleType;
 using quant::Sparsity;
 using quant::Zero;
 
-/// The product alone, or between a LayerNorm and an activation. They are in the order of Activation.
+/// The product alone, or between a LayerNorm and an activation, in the order of Activation; or the MLP of mlp.hpp.
 enum class Layer : std::uint8_t {
   linear,
   ln_linear_sigmoid,
@@ -31,6 +31,7 @@ enum class Layer : std::uint8_t {
   ln_linear_gelu,
   ln_linear_silu,
   ln_linear_hardswish,
+  mlp,
 };
 
 /// The spellings in row names.

@@ -1,6 +1,7 @@
 // Each device's side of the layer. Layouts and arguments reach them validated, and with at least one token.
 #pragma once
 
+#include "nibblebench/common/partition.hpp"
 #include "nibblebench/gemm/gemm.hpp"
 #include "nibblebench/moe/moe.hpp"
 
@@ -46,24 +47,6 @@ struct Choice : gemm::Choice {
 
 /// An empty config is chosen by rule. Throws InputError for one that is not legal.
 Choice choose(const DeviceInfo& info, const Layout& layout, const Call& call, std::string_view config);
-
-/// Hands out the parts of a workspace, each aligned for any use.
-class Partition {
- public:
-  explicit Partition(void* workspace) : base_(static_cast<std::byte*>(workspace)) {}
-
-  View take(DType dtype, std::int64_t rows, std::int64_t cols) {
-    const View part{base_ == nullptr ? nullptr : base_ + bytes_, dtype, rows, cols};
-    bytes_ += round_up(checked_bytes(dtype, rows, cols), std::size_t{256});
-    return part;
-  }
-
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
-
- private:
-  std::byte* base_;
-  std::size_t bytes_ = 0;
-};
 
 namespace cpu {
 

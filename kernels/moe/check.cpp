@@ -10,15 +10,6 @@
 namespace nibblebench::moe {
 namespace {
 
-SumViews view_of(const ReferenceSums& sums) { return {sums.values, sums.slack}; }
-
-template <class Judge>
-Finding worst_of(Device& device, ConstView results, const Judge& judge) {
-  Finding worst{};
-  for (const Finding& finding : summarize_spans(device, results.rows, results.cols, judge)) worst.merge(finding);
-  return worst;
-}
-
 class LayerCheck {
  public:
   LayerCheck(Device& device, const Prepared& prepared, const Arguments& arguments)

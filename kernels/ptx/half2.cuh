@@ -23,6 +23,11 @@ __device__ inline Pair<T> as_pair(std::uint32_t bits) {
 __device__ inline std::uint32_t as_bits(__half2 pair) { return reinterpret_cast<const std::uint32_t&>(pair); }
 __device__ inline std::uint32_t as_bits(__nv_bfloat162 pair) { return reinterpret_cast<const std::uint32_t&>(pair); }
 
+__device__ inline std::uint32_t word_of(const uint4& words, int index) {
+  const std::uint32_t all[] = {words.x, words.y, words.z, words.w};
+  return all[index];
+}
+
 template <class T>
 __device__ inline std::uint32_t round_pair(float low, float high) {
   if constexpr (kIsHalf<T>) {

@@ -93,4 +93,11 @@ __device__ inline void st_release_gpu(std::uint64_t* to, std::uint64_t value) {
 
 __device__ inline void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+/// Both are multiples of 16. Before sm_90 it does nothing.
+__device__ inline void prefetch_l2([[maybe_unused]] const void* address, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0],%1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 }  // namespace nibblebench::ptx

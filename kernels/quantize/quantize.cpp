@@ -76,7 +76,7 @@ Tensor dequantize(Device& device, const QuantizedView& matrix, Rounding rounding
   if (first < 0 || count < 0 || count > matrix.codes.rows - first) {
     throw InputError(fmt::format("cannot take {} rows from row {} of {}", count, first, describe(matrix.codes)));
   }
-  Tensor dense = device.allocate(rounding == Rounding::none ? DType::f32 : matrix.dtype, count, matrix.k());
+  Tensor dense = device.allocate(type_of(rounding, matrix.dtype), count, matrix.k());
   for_each(device, dense.rows, dense.cols, Dequantize{matrix, rounding, first, dense});
   return dense;
 }

@@ -19,7 +19,7 @@ Quantized prune_two_of_four(Device& device, ConstView w);
 /// Keeps this share of the 64x64 tiles (rounded up), those with the largest norms, less any that are all zero.
 Quantized prune_blocks(Device& device, ConstView w, double density = kDefaultDensity);
 
-/// Rows [first, first + count) as a dense matrix: in f32 with Rounding::none, and otherwise in T.
+/// Rows [first, first + count) as a dense matrix: in T if the rounding is to T, and otherwise in f32.
 Tensor dequantize(Device& device, const QuantizedView& matrix, Rounding rounding, std::int64_t first,
                   std::int64_t count);
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "nibblebench/core/format.hpp"
+#include "nibblebench/core/tensor.hpp"
 
 namespace nibblebench::quant {
 
@@ -91,15 +92,22 @@ NIBBLEBENCH_HOST_DEVICE inline std::uint8_t encode(const Format& format, DType d
 
 constexpr float kNormEpsilon = 1e-5F;
 
-/// A token's statistics under LayerNorm.
-struct Moments {
-  float mean = 0;
-  float inverse_deviation = 1;  ///< 1 / sqrt(variance + kNormEpsilon)
+/// LayerNorm, or without the centring RMSNorm.
+struct Norm {
+  bool centres = true;
+  float epsilon = kNormEpsilon;
+  ConstView weight;  ///< [1, K] in T, or empty.
 };
 
-/// What the product, or the activation quantizer, takes in place of `value`.
-NIBBLEBENCH_HOST_DEVICE inline float normalized(DType dtype, Moments moments, float value) {
-  return round_to(dtype, times(value - moments.mean, moments.inverse_deviation));
+/// A token's statistics under a norm.
+struct Moments {
+  float mean = 0;
+  float inverse_deviation = 1;  ///< 1 / sqrt(variance + epsilon)
+};
+
+/// What the product, or the activation quantizer, takes in place of `value`. It rounds twice, as transformers does.
+NIBBLEBENCH_HOST_DEVICE inline float normalized(DType dtype, Moments moments, float value, float weight = 1) {
+  return round_to(dtype, times(round_to(dtype, times(value - moments.mean, moments.inverse_deviation)), weight));
 }
 
 }  // namespace nibblebench::quant

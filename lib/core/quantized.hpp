@@ -140,10 +140,16 @@ NIBBLEBENCH_HOST_DEVICE inline float qqq_level(float number, Affine affine) {
 
 /// How a code becomes the number that is multiplied.
 enum class Rounding : std::uint8_t {
-  none,       ///< To f32 only. So it is where scales apply to sums.
-  once,       ///< To T, as by one fused multiply-add.
-  each_step,  ///< To T after every operation, as torchao dequantizes. For QQQ that leaves out the step to int8.
+  none,        ///< To f32 only. So it is where scales apply to sums.
+  once,        ///< To T, as by one fused multiply-add.
+  each_step,   ///< To T after every operation, as torchao dequantizes. For QQQ that leaves out the step to int8.
+  to_11_bits,  ///< To f16's precision, with f32's range.
 };
+
+/// The type that holds such numbers.
+constexpr DType type_of(Rounding rounding, DType dtype) {
+  return rounding == Rounding::once || rounding == Rounding::each_step ? dtype : DType::f32;
+}
 
 /// An inexact f32 with its last bit set cannot pass for a tie, so rounding it again equals rounding once.
 NIBBLEBENCH_HOST_DEVICE inline float rounded_once(DType dtype, double product, float shift) {
@@ -170,7 +176,10 @@ NIBBLEBENCH_HOST_DEVICE inline float value_at(const QuantizedView& q, std::int64
   }
   const DType dtype = rounding == Rounding::once ? q.dtype : DType::f32;
   if (q.format.rule == Rule::qqq) return round_to(dtype, globally_scaled(q, row, qqq_level(number, affine)));
-  return rounded_once(dtype, static_cast<double>(number - affine.zero) * scale, affine.shift);
+  const float value = rounded_once(dtype, static_cast<double>(number - affine.zero) * scale, affine.shift);
+  if (rounding != Rounding::to_11_bits || !(fabsf(value) < HUGE_VALF)) return value;
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return std::bit_cast<float>((bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffU);
 }
 
 }  // namespace nibblebench::quant

@@ -31,8 +31,15 @@ const Words kEntryKeys = {"matrix_shapes",         "name",   "high_precision_dty
                           "torch_compile_mode",    "device", "model_type",           "enable_profiler",
                           "enable_memory_profiler"};
 const Words kShapeKeys = {"name", "shapes", "min_power", "max_power"};
-const Words kModelTypes = {"linear",           "ln_linear_sigmoid", "ln_linear_relu", "ln_linear_leakyrelu",
-                           "ln_linear_relu6",  "ln_linear_gelu",    "ln_linear_silu", "ln_linear_hardswish",
+const Words kModelTypes = {"linear",
+                           "ln_linear_sigmoid",
+                           "ln_linear_relu",
+                           "ln_linear_leakyrelu",
+                           "ln_linear_relu6",
+                           "ln_linear_gelu",
+                           "ln_linear_silu",
+                           "ln_linear_hardswish",
+                           "mlp",
                            "transformer_block"};
 
 /// The known key that an unknown one was meant to be: one a few edits away, or the one that its telling word names.

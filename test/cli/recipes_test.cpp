@@ -38,6 +38,21 @@ TEST_CASE("a recipe's row has its canonical name, and follows its baseline", "[c
   CHECK_THAT(list_recipes({"--shape=16x256x64"}).out, !ContainsSubstring("linear/"));
 }
 
+TEST_CASE("an MLP has a fused and an unfused row, of a shape or of a model's sizes", "[cli][linear][mlp]") {
+  const std::string sizes = "/sparsity:none/layer:mlp/m:16/k:4096/n:14336/dtype:bf16/";
+  const Strings rows{"linear/cpu/baseline" + sizes + "cache:cold/manual_time",
+                     "linear/cpu/int4wo-128" + sizes + "cache:cold/manual_time",
+                     "linear/cpu/baseline" + sizes + "fused:0/cache:cold/manual_time",
+                     "linear/cpu/int4wo-128" + sizes + "fused:0/cache:cold/manual_time"};
+  CHECK(list_recipes({"--layer=mlp", "--recipe=int4wo-128", "--shape=16x4096x14336"}).out_lines() == rows);
+  CHECK(list_recipes({"--layer=mlp", "--recipe=int4wo-128", "--model=Llama3-8B", "--tokens=16"}).out_lines() == rows);
+  for (const char* model : {"--model=Falcon180B", "--model=Mixtral-8x7B"}) {
+    const Finished refused = list_recipes({"--layer=mlp", model});
+    CHECK(refused.status == 2);
+    CHECK_THAT(refused.err, ContainsSubstring("needs a gated MLP"));
+  }
+}
+
 TEST_CASE("a pair that cannot run is listed with its reason, and never replaced", "[cli][linear]") {
   const Finished listing = list_recipes({"--recipe=marlin,marlin-qqq", "--sparsity=2:4", "--shape=1x128x8"});
   CHECK(listing.status == 0);

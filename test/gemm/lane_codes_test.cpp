@@ -117,8 +117,7 @@ TEST_CASE("a group that folds exactly gives the weights of one multiply-add", "[
     }
   }
   CHECK(folded_with_shifts > 0);
-  CHECK(exact_prescales_of(fold({8, 32, 0}, 4, DType::bf16), DType::bf16) == 0);  // the scale would overflow
-  CHECK_FALSE(fold({8, 1, 0x1p-70F}, 4, DType::bf16).exact);                      // the shift would be lost
+  CHECK_FALSE(fold({8, 1, 0x1p-70F}, 4, DType::bf16).exact);  // the shift would be lost
 }
 
 }  // namespace nibblebench::gemm::lanes

@@ -1,6 +1,9 @@
 // Each of the GPU's products and decoders, at the edges of its tiles.
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "gemm/host_packing.hpp"
 #include "linear/support.hpp"
 
 namespace nibblebench::test::layers {
@@ -66,10 +69,41 @@ TEST_CASE("a GPU's decoders are right in every tiling", "[linear][cuda]") {
   }
 }
 
-TEST_CASE("weight-only recipes are right in tiles of 256 tokens", "[linear][cuda]") {
+PATH_TEST_CASE("4-bit intx weights take one f16 term where their scales allow it, in the same room", "[linear]") {
+  for (const char* name :
+       {"int8_dynamic_activation_intx_weight-4-32-False", "int8_dynamic_activation_intx_weight-4-128-True"}) {
+    std::vector<std::size_t> sizes;
+    for (const auto& [deviation, quick] : {std::pair{0.02F, true}, {2.0F, true}, {1e-6F, false}, {500.0F, false}}) {
+      CAPTURE(name, deviation);
+      const Tensor w = cpu().random(DType::bf16, 72, 400, 2, {0, deviation});
+      const linear::Recipe recipe = parse_recipe(name);
+      const HostPacking packing = pack_for_gpu(view_of(compress(cpu(), w, recipe)), recipe.activations);
+      CHECK((packing.layout.number_type() == DType::f16) == quick);
+      sizes.push_back(gemm::packed_bytes(packing.layout));
+      for (const std::int64_t m : {3, 300}) {
+        const Problem problem{recipe, m, 400, 72};
+        check_workload(device, problem, workload_of(device, problem, make_inputs(device, problem, {}, w)));
+      }
+    }
+    CHECK(std::ranges::min(sizes) == std::ranges::max(sizes));
+  }
+}
+
+TEST_CASE("fp8 and int8 products stage their outputs in the ring, over several tiles", "[linear][cuda]") {
   require_hopper();
-  for (const char* name : {"int8wo", "float8wo", "fp6", "uintx-1-32", "uintx-2-64", "uintx-3-32", "uintx-3-64-hqq",
-                           "int4wo-32", "int4wo-128-hqq", "marlin", "mxfp4wo", "nvfp4wo"}) {
+  for (const char* name : {"int8dq", "float8dq-row", "float8dq-block", "float8dq-mxfp4w"}) {
+    for (const char* config : {"persistent-128x128-stages3-direct", "balanced-128x128-stages2-direct"}) {
+      check_config(gpu(), {parse_recipe(name), 700, 1408, 9000}, config);
+    }
+  }
+}
+
+TEST_CASE("recipes that decode to 16 bits are right in tiles of 256 tokens", "[linear][cuda]") {
+  require_hopper();
+  for (const char* name :
+       {"int8wo", "float8wo", "fp6", "uintx-1-32", "uintx-2-64", "uintx-3-32", "uintx-3-64-hqq", "int4wo-32",
+        "int4wo-128-hqq", "marlin", "mxfp4wo", "nvfp4wo", "int8_dynamic_activation_intx_weight-4-32-False",
+        "int8_dynamic_activation_intx_weight-4-32-True"}) {
     for (const DType dtype : {DType::f16, DType::bf16}) {
       for (const char* config : {"persistent-128x256-stages2", "balanced-128x256-stages2-direct"}) {
         check_config(gpu(), {parse_recipe(name), 300, 1408, 1100, dtype, Layer::ln_linear_sigmoid}, config);

@@ -1,5 +1,6 @@
 // Small problems that reach every kernel of linear. They are cut into parts, which the sanitizer runs side by side.
 #include "nibblebench/linear/family.hpp"
+#include "nibblebench/linear/mlp_plan.hpp"
 #include "sanitize/apart.hpp"
 
 namespace nibblebench::test {
@@ -77,9 +78,28 @@ DEVICE_TEST_CASE("recipes keep to their memory with long rows and large scales",
   }
   check_chosen(small(device), {{}, 3, 769, 33, DType::f32, Layer::ln_linear_sigmoid});
   // Large scales take other decoders.
-  for (const char* name : {"uintx-1-32", "uintx-2-64", "uintx-3-64", "uintx-4-64", "mxfp4wo"}) {
+  for (const char* name : {"uintx-1-32", "uintx-2-64", "uintx-3-64", "uintx-4-64", "mxfp4wo",
+                           "int8_dynamic_activation_intx_weight-4-32-False"}) {
     Coverage coverage;
     check_format(small(device), coverage, parse_recipe(name), DType::bf16, {0, 300});
+  }
+}
+
+PATH_TEST_CASE("MLPs keep to their memory", "[sanitize][linear][mlp]") {
+  for (const Recipe& recipe :
+       {parse_recipe("int4wo-128"), parse_recipe("int8dq"), parse_recipe("baseline", Sparsity::block)}) {
+    Coverage coverage;
+    for (const std::int64_t m : kCutTokens) {
+      const Problem problem{recipe, m, kCutK, kCutN, DType::bf16, Layer::mlp, m != kCutTokens[1]};
+      const Contender mlp =
+          contenders_of(small(device), mlp_variants(recipe), problem, make_mlp_inputs(small(device), problem)).at(0);
+      std::vector<Config> halves;
+      for (const Config& config : mlp.configs) halves.push_back(config.substr(config.find('+') + 1));
+      for (const Config& config : coverage.pick(halves, recipe.name, "")) {
+        for (const Placement placement : {Placement{}, kMisaligned})
+          check_apart(small(device), mlp, "+" + config, placement);
+      }
+    }
   }
 }
 

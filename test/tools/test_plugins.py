@@ -58,7 +58,7 @@ def test_a_plugins_rows_join_the_familys(device, tmp_path):
     assert [entry["name"] for entry in json.loads(done.stdout)["benchmarks"]] == list(rows)
     tail = "m:2/k:256/n:64/dtype:f16{}/cache:hot/manual_time"
     mine, ours = (rows[f"w4a16/{device}/{name}/{tail.format('/group:128')}"] for name in ("mine", "auto"))
-    assert mine.counter("error") <= 1 and not mine.label
+    assert mine.counter("error") <= 1 and "tolerance" not in mine.label
     assert mine.counter("bytes_per_second") * mine.seconds == pytest.approx(
         ours.counter("bytes_per_second") * ours.seconds
     )
@@ -156,8 +156,8 @@ def test_only_a_declared_order_of_rounding_widens_the_tolerance(device):
 
     with pytest.raises(nb.WrongResult):
         timing()
-    assert not timing(rounds_weights=False)["notes"]
-    assert timing(tolerance="any-order")["notes"] == ("any-order tolerance",)
+    assert "any-order tolerance" not in timing(rounds_weights=False)["notes"]
+    assert "any-order tolerance" in timing(tolerance="any-order")["notes"]
 
 
 @on_each_device

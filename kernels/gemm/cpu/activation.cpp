@@ -1,5 +1,8 @@
 #include "nibblebench/gemm/cpu/activation.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "nibblebench/common/cpu/simd_targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -70,6 +73,27 @@ HWY_EXPORT(activate_row);
 
 void apply_activation(std::span<float> row, Activation activation) {
   HWY_DYNAMIC_DISPATCH(activate_row)(row, activation);
+}
+
+std::span<float> apply_gating(std::span<float> row, const Gating& gating) {
+  if (!gating.gated()) {
+    std::ranges::transform(row, row.begin(), Gating::squared_relu<float>);
+    return row;
+  }
+  const std::span h = row.first(row.size() / 2);
+  const bool erf = gating.kind == Gating::Kind::gelu;
+  std::array<float, 256> factors;
+  for (std::size_t first = 0; first < h.size(); first += factors.size()) {
+    const std::span run = std::span(factors).first(std::min(factors.size(), h.size() - first));
+    const float* const pairs = &row[2 * first];
+    const auto gate = [&](std::size_t i) { return gating.clamped_gate(pairs[2 * i]); };
+    for (std::size_t i = 0; i < run.size(); ++i)
+      run[i] = gate(i) * (gating.slope() + gating.curve() * gate(i) * gate(i));
+    apply_activation(run, erf ? Activation::gelu : Activation::sigmoid);
+    for (std::size_t i = 0; i < run.size(); ++i) run[i] *= (erf ? 1 : gate(i)) * gating.up_factor(pairs[2 * i + 1]);
+    std::ranges::copy(run, &h[first]);
+  }
+  return h;
 }
 
 }  // namespace nibblebench::simd

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "nibblebench/gemm/cpu/activation.hpp"
 #include "nibblebench/gemm/cpu/dense.hpp"
 #include "nibblebench/gemm/cpu/panels.hpp"
 #include "nibblebench/gemm/formats/block_sparse.hpp"
@@ -97,19 +96,25 @@ void multiply(const Layout& layout, const Arguments& arguments, const std::int32
     if (layout.sparsity == Sparsity::block) return multiply_tiles(layout, packed, task);
     dense::multiply(dense::packed_view(const_cast<std::uint8_t*>(packed), layout.dtype, layout.n, layout.k), task);
   };
-  simd::panel_gemm({arguments.x, inputs_of(layout, order), arguments.bias, arguments.activation, arguments.y,
-                    arguments.workspace, scales, integers.narrowing},
-                   chosen, stream, run);
+  const simd::Outputs outputs{arguments.y, arguments.activation, arguments.gating, arguments.residual};
+  simd::panel_gemm(
+      {arguments.x, inputs_of(layout, order), arguments.bias, outputs, arguments.workspace, scales, integers.narrowing},
+      chosen, stream, run);
 }
 
-void activate(Activation activation, ConstView from, View to, int threads) {
-  simd::for_each_row(to, threads, [&](std::int64_t token) {
-    std::array<float, simd::kTaskChannels> values;
-    for (std::int64_t first = 0; first < to.cols; first += std::ssize(values)) {
-      const std::int64_t count = std::min(std::ssize(values), to.cols - first);
-      simd::load_row(from.slice_rows(token, 1).slice_cols(first, count), values.data());
-      simd::apply_activation(std::span(values).first(count), activation);
-      simd::store_row(values.data(), to.slice_rows(token, 1).slice_cols(first, count));
+void finish(const OutputPass& pass, int threads) {
+  const simd::Outputs outputs{pass.to, pass.activation, pass.gating, pass.residual};
+  simd::for_each_row(pass.to, threads, [&](std::int64_t token) {
+    std::array<float, simd::kTaskChannels> sums;
+    for (std::int64_t first = 0; first < outputs.channels(); first += std::ssize(sums)) {
+      const std::int64_t count = std::min(std::ssize(sums), outputs.channels() - first);
+      if (pass.up.empty()) {
+        simd::load_row(pass.from.slice_rows(token, 1).slice_cols(first, count), sums.data());
+      } else {
+        for (std::int64_t i = 0; i < count; ++i)
+          sums[i] = load(i % 2 == 0 ? pass.from : pass.up, token, (first + i) / 2);
+      }
+      outputs.finish(std::span(sums).first(count), token, first);
     }
   });
 }

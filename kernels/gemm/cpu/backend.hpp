@@ -23,6 +23,6 @@ std::size_t workspace_bytes(const Layout& layout, std::int64_t m);
 void multiply(const Layout& layout, const Arguments& arguments, const std::int32_t* order, Stream stream,
               std::string_view config);
 
-void activate(Activation activation, ConstView from, View to, int threads);
+void finish(const OutputPass& pass, int threads);
 
 }  // namespace nibblebench::gemm::cpu

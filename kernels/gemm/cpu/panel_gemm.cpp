@@ -97,41 +97,42 @@ ConstView widen_inputs(ConstView x, const Operands& operands, int threads) {
   return taken;
 }
 
-void scale_sums(float* sums, const float* scales, ConstView y) {
-  for (std::int64_t token = 0; token < y.rows; ++token) {
-    for (float& sum : std::span(sums + token * kTaskChannels, y.cols)) sum *= scales[token];
+/// `sums` are those of y's rows from `first_token` on, and of the channels from `first_channel` on.
+void finish_task(View sums, const Operands& operands, std::int64_t first_token, std::int64_t first_channel) {
+  const Outputs& outputs = operands.outputs;
+  const auto row = [&](std::int64_t token) { return std::span(sums.row<float>(token), sums.cols); };
+  for (std::int64_t token = 0; operands.token_scales != nullptr && token < sums.rows; ++token) {
+    const float scale = operands.token_scales[first_token + token];
+    for (float& sum : row(token)) sum *= scale;
   }
-}
-
-void finish_task(float* sums, ConstView bias, Activation activation, View y) {
-  if (activation == Activation::none) return HWY_DYNAMIC_DISPATCH(store_sums)(sums, bias, y);
-  const View biased{sums, DType::f32, y.rows, y.cols, kTaskChannels};
-  if (!bias.empty()) HWY_DYNAMIC_DISPATCH(store_sums)(sums, bias, biased);
-  for (std::int64_t token = 0; token < y.rows; ++token)
-    apply_activation(std::span(biased.row<float>(token), y.cols), activation);
-  HWY_DYNAMIC_DISPATCH(store_sums)(sums, {}, y);
+  const ConstView bias = operands.bias.empty() ? ConstView() : operands.bias.slice_cols(first_channel, sums.cols);
+  if (outputs.activation == Activation::none && !outputs.gating && outputs.residual.empty()) {
+    const View y = outputs.y.slice_rows(first_token, sums.rows).slice_cols(first_channel, sums.cols);
+    return HWY_DYNAMIC_DISPATCH(store_sums)(sums.row<float>(), bias, y);
+  }
+  if (!bias.empty()) HWY_DYNAMIC_DISPATCH(store_sums)(sums.row<float>(), bias, sums);
+  for (std::int64_t token = 0; token < sums.rows; ++token)
+    outputs.finish(row(token), first_token + token, first_channel);
 }
 
 void run_tasks(ConstView wide, const Operands& operands, std::int64_t first, const Schedule& schedule, int threads,
                const RunTask& run_task) {
-  const View y = operands.y.slice_rows(first, wide.rows);
-  const ConstView& bias = operands.bias;
-  const std::int64_t token_blocks = ceil_div(y.rows, kTaskTokens);
-  const std::int64_t tokens = ceil_div(y.rows, token_blocks);
+  const std::int64_t n = operands.outputs.channels();
+  const std::int64_t token_blocks = ceil_div(wide.rows, kTaskTokens);
+  const std::int64_t tokens = ceil_div(wide.rows, token_blocks);
   const std::int64_t channels = schedule.channels;
-  const std::int64_t channel_blocks = ceil_div(y.cols, channels);
+  const std::int64_t channel_blocks = ceil_div(n, channels);
 #pragma omp parallel for num_threads(threads) schedule(dynamic)
   for (std::int64_t index = 0; index < token_blocks * channel_blocks; ++index) {
     const std::int64_t token = index / channel_blocks * tokens;
     const std::int64_t channel = index % channel_blocks * channels;
-    const View rows = y.slice_rows(token, std::min(tokens, y.rows - token));
-    const View out = rows.slice_cols(channel, std::min(channels, y.cols - channel));
-    alignas(64) std::array<float, std::size_t{kTaskTokens} * kTaskChannels> sums;
-    std::fill_n(sums.begin(), out.rows * kTaskChannels, 0.0F);
-    run_task({wide.slice_rows(token, out.rows), channel, round_up(out.cols, kChannelMultiple), schedule.streamed,
-              sums.data()});
-    if (operands.token_scales != nullptr) scale_sums(sums.data(), operands.token_scales + first + token, out);
-    finish_task(sums.data(), bias.empty() ? bias : bias.slice_cols(channel, out.cols), operands.activation, out);
+    alignas(64) std::array<float, std::size_t{kTaskTokens} * kTaskChannels> memory;
+    const View sums{memory.data(), DType::f32, std::min(tokens, wide.rows - token), std::min(channels, n - channel),
+                    kTaskChannels};
+    std::fill_n(memory.begin(), sums.rows * kTaskChannels, 0.0F);
+    run_task({wide.slice_rows(token, sums.rows), channel, round_up(sums.cols, kChannelMultiple), schedule.streamed,
+              memory.data()});
+    finish_task(sums, operands, first + token, channel);
   }
 }
 
@@ -144,6 +145,18 @@ void store_row(const float* wide, View row) {
     const View part = row.slice_cols(first, std::min<std::int64_t>(kTaskChannels, row.cols - first));
     HWY_DYNAMIC_DISPATCH(store_sums)(wide + first, {}, part);
   }
+}
+
+void Outputs::finish(std::span<float> sums, std::int64_t token, std::int64_t first_channel) const {
+  if (gating) {
+    sums = apply_gating(sums, *gating);
+    first_channel /= 2;
+  }
+  if (activation != Activation::none) apply_activation(sums, activation);
+  const auto part = [&](auto matrix) {
+    return matrix.slice_rows(token, 1).slice_cols(first_channel, std::ssize(sums));
+  };
+  HWY_DYNAMIC_DISPATCH(store_sums)(sums.data(), residual.empty() ? residual : part(residual), part(y));
 }
 
 std::size_t panel_workspace_bytes(std::int64_t m, std::int64_t k) {

@@ -8,8 +8,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <span>
 
 #include "nibblebench/common/activation.hpp"
+#include "nibblebench/common/gating.hpp"
 #include "nibblebench/core/target.hpp"
 #include "nibblebench/core/tensor.hpp"
 #include "nibblebench/gemm/cpu/panel_schedule.hpp"
@@ -69,13 +72,26 @@ struct Narrowing {
   std::function<void(View row)> in_place;  ///< The row's memory holds as many f32 before, and stays the kernel's.
 };
 
+/// What follows the bias: see gemm::Arguments.
+struct Outputs {
+  View y;
+  Activation activation = Activation::none;
+  std::optional<Gating> gating;
+  ConstView residual;
+
+  /// The sums that y is made from.
+  [[nodiscard]] std::int64_t channels() const { return gating ? 2 * y.cols : y.cols; }
+
+  /// Takes up to kTaskChannels sums of a token to y, and overwrites them.
+  void finish(std::span<float> sums, std::int64_t token, std::int64_t first_channel) const;
+};
+
 /// Of activation types.
 struct Operands {
   ConstView x;
   InputOrder inputs;
   ConstView bias;  ///< May be empty.
-  Activation activation = Activation::none;
-  View y;
+  Outputs outputs;
   void* workspace = nullptr;            ///< Holds panel_workspace_bytes, for the inputs' columns.
   const float* token_scales = nullptr;  ///< If given, they apply to the sums.
   Narrowing narrowing;

@@ -22,6 +22,6 @@ void pack(Layout& layout, std::span<const Source> sources, std::uint8_t* packed,
 void multiply(const DeviceInfo& info, const Layout& layout, const Arguments& arguments, const std::int32_t* order,
               Stream stream, std::string_view config);
 
-void activate(Activation activation, ConstView from, View to, Stream stream);
+void finish(const OutputPass& pass, Stream stream);
 
 }  // namespace nibblebench::gemm::cuda

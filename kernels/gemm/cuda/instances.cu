@@ -21,6 +21,10 @@ const void* kernel_of(const KernelKey& key) {
   using E = Epilogue<typename Format::Output>;
   const Tiling& tiling = key.tiling;
   if (tiling.kernel == Kernel::gemv) {
+    if constexpr (Format::kTraits.gemv_scales_sums) {
+      using F = ScalingSums<Format>;
+      if (key.scales_sums) return tiling.channels == 16 ? gemv_kernel<F, 16, 8>() : gemv_kernel<F, 32, 8>();
+    }
     if (tiling.channels == 16) return tiling.tokens == 8 ? gemv_kernel<Format, 16, 8>() : gemv_kernel<Format, 16, 16>();
     return tiling.tokens == 8 ? gemv_kernel<Format, 32, 8>() : gemv_kernel<Format, 32, 16>();
   }

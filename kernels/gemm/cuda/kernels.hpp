@@ -14,6 +14,7 @@ namespace nibblebench::gemm {
 struct KernelKey {
   int decoder;
   Tiling tiling;
+  bool scales_sums = false;  ///< See the function of that name.
 };
 
 /// Which shard has a decoder's kernels is its place modulo their number. finder<Shard>() gives that shard's function.

@@ -34,12 +34,20 @@ void block_sparse::launch_four_rows(const Operands& /*operands*/, Stream /*strea
 namespace cuda {
 namespace {
 
+bool has_aligned_outputs(const Params& params) {
+  const View& y = params.y;
+  const EpilogueParams& epilogue = params.epilogue;
+  const std::int64_t columns = epilogue.gates ? y.cols / 2 : y.cols;
+  return has_aligned_rows(y.slice_cols(0, columns)) &&
+         has_aligned_rows({epilogue.residual, y.dtype, y.rows, columns, epilogue.residual_stride});
+}
+
 void launch_pair(const DeviceInfo& info, const Layout& layout, const Params& params, const LaunchShape& shape,
                  Stream stream) {
   const TileOrder order = tile_order(kPairTiling, params.y.rows, params.y.cols);
   const HopperParams launch{.x_map = map_boxes(params.x, kPairTiling.tokens / 2),
                             .weights_map = map_weight_rows(row_major_weights(params, layout)),
-                            .plan = {.order = order, .maps_y = has_aligned_rows(params.y)},
+                            .plan = {.order = order, .aligned_y = has_aligned_outputs(params)},
                             .params = params};
   const int processors = info.cluster_processors[2] > 0 ? info.cluster_processors[2] : info.processors;
   const void* const arguments[] = {&launch};
@@ -62,7 +70,8 @@ void launch_rs(const Task& task, const Layout& layout, const Params& params, con
   plan.schedule = schedule_of(tiling, plan.order.count, params.tiles.k_tiles, task.info.processors);
   plan.box_tokens = static_cast<int>(std::min<std::int64_t>(y.rows, tiling.tokens));
   plan.last_first_token = static_cast<int>(y.rows) - plan.box_tokens;
-  plan.maps_y = stages_outputs(tiling) && has_aligned_rows(y) && params.epilogue.activation == Activation::none;
+  plan.aligned_y = has_aligned_outputs(params);
+  plan.maps_y = is_persistent(tiling.kernel) && plan.aligned_y && params.epilogue.is_affine();
   launch.x_map = map_boxes(params.x, plan.box_tokens);
   if (plan.maps_y && plan.last_first_token > 0)
     launch.y_maps[0] = map_boxes(y.slice_rows(0, plan.last_first_token), tiling.tokens);
@@ -74,7 +83,19 @@ void launch_rs(const Task& task, const Layout& layout, const Params& params, con
   launch_kernel(kernel_for(key), shape, stream, arguments);
 }
 
-void launch(const Task& task, const Layout& layout, const Params& params, const KernelKey& key, Stream stream) {
+/// Between two kernels memory would be idle for about a microsecond and a half.
+NextProduct next_product(const Task& task, const Tiling& tiling, ConstView next) {
+  constexpr std::int64_t kNextBytesPerProcessor = 48 << 10;
+  const std::int64_t pieces = tiling.kernel != Kernel::gemv || next.empty() ? 0 : tile_count(tiling, task) / next.rows;
+  if (pieces == 0) return {};
+  const std::int64_t row_bytes = std::min(next.cols, kNextBytesPerProcessor * task.info.processors / next.rows);
+  const int bytes = static_cast<int>(row_bytes / pieces) & -16;
+  return {next.row<std::uint8_t>(), next.stride, Divisor(static_cast<int>(next.rows)),
+          bytes > 0 ? static_cast<int>(pieces * next.rows) : 0, bytes};
+}
+
+void launch(const Task& task, const Layout& layout, const Params& params, const KernelKey& key, const NextProduct& next,
+            Stream stream) {
   const Tiling& tiling = key.tiling;
   LaunchShape shape{{}, threads_of(tiling, task.decoder), static_cast<std::size_t>(shared_bytes_of(tiling, task))};
   if (tiling.kernel == Kernel::pair) return launch_pair(task.info, layout, params, shape, stream);
@@ -82,7 +103,8 @@ void launch(const Task& task, const Layout& layout, const Params& params, const 
   const TileOrder order = tile_order(tiling, params.y.rows, params.y.cols);
   const PartialLayout partials = partial_layout(tiling);
   shape.grid = dim3(order.count);
-  const void* const arguments[] = {&params, &order, &partials};
+  const void* const arguments[] = {&params, &order,
+                                   tiling.kernel == Kernel::gemv ? static_cast<const void*>(&next) : &partials};
   launch_kernel(kernel_for(key), shape, stream, arguments);
 }
 
@@ -121,9 +143,8 @@ void multiply(const DeviceInfo& info, const Layout& layout, const Arguments& arg
   const ContextGuard context(stream.ordinal);
   if (layout.sparsity == Sparsity::block) return multiply_block_sparse(info, layout, arguments, stream, config);
   const Packing packing = packing_of(layout);
-  const bool activates = arguments.activation != Activation::none;
-  const Task task = task_of(info, layout, packing, {arguments.x.rows, arguments.after_pass, activates});
-  const Tiling tiling = tiling_for(task, config);
+  const Task task = task_of(info, layout, packing, {arguments.x.rows, arguments.after_pass});
+  const Tiling tiling = tiling_for(task, layout, config);
 
   Arguments product = arguments;
   if (gathered_columns(layout, arguments.x) > 0) {
@@ -131,10 +152,9 @@ void multiply(const DeviceInfo& info, const Layout& layout, const Arguments& arg
   } else if (arguments.x.stride % 64 != 0 && CostModel(task).copies_ragged_rows(tiling)) {
     product.x = copy_x(layout, arguments, order, used_fixup_bytes(tiling, info), stream);
   }
-  if (tiling.direct) product.activation = Activation::none;
-  launch(task, layout, params_of(layout, packing, product), {packing.decoder, tiling}, stream);
-  stream.overlap = true;
-  if (tiling.direct && activates) activate(arguments.activation, arguments.y, arguments.y, stream);
+  launch(task, layout, params_of(layout, packing, product),
+         {packing.decoder, tiling, scales_sums(layout, packing, tiling)},
+         next_product(task, tiling, arguments.next_weights), stream);
 }
 
 }  // namespace cuda

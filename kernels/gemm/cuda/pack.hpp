@@ -19,15 +19,17 @@ struct PackJob {
   float* scales;
 };
 
-/// Cell (0, channel): sets the byte of each prescale that the channel rules out.
+/// Cell (0, channel): sets the byte of each prescale that the channel rules out. Until the layout has one, those are
+/// the ones that are too small.
 template <class F>
 struct RuleOutPrescales : PackJob {
   std::uint8_t* ruled_out;
 
   NIBBLEBENCH_HOST_DEVICE void operator()(std::int64_t /*row*/, std::int64_t channel) const {
-    const std::uint32_t exact = F::exact_prescales(source, layout, channel);
-    for (int e = 0; e <= kLargestPrescale; ++e) {
-      if ((exact >> e & 1) == 0 && ruled_out[e] == 0) ruled_out[e] = 1;
+    int end = layout.prescale < 0 ? F::least_prescale(source, layout, channel) : 0;
+    if (layout.prescale >= 0 && !F::suits_prescale(source, layout, channel)) end = kLargestPrescale + 1;
+    for (int e = 0; e < end; ++e) {
+      if (ruled_out[e] == 0) ruled_out[e] = 1;
     }
   }
 };
@@ -62,17 +64,22 @@ struct PackLane : PackJob {
   }
 };
 
-/// The least that is exact for all the sources, or −1. It borrows the first bytes of `packed`.
+/// The least that suits all the sources, or −1. It borrows the first bytes of `packed`.
 template <class F, class ForEach>
-int find_prescale(const Layout& layout, std::span<const Source> sources, std::uint8_t* packed, DeviceKind memory,
+int find_prescale(Layout layout, std::span<const Source> sources, std::uint8_t* packed, DeviceKind memory,
                   Stream stream, const ForEach& for_each) {
   if (!F::has_prescale(layout)) return -1;
   std::array<std::uint8_t, kLargestPrescale + 1> ruled_out{};
   copy_and_wait(memory, stream, packed, ruled_out.data(), ruled_out.size());
-  for (const Source& source : sources) for_each(1, layout.n, RuleOutPrescales<F>{{source, layout}, packed});
-  copy_and_wait(memory, stream, ruled_out.data(), packed, ruled_out.size());
-  const auto* const least = std::ranges::find(ruled_out, 0);
-  return least == ruled_out.end() ? -1 : static_cast<int>(least - ruled_out.begin());
+  layout.prescale = -1;
+  for (int pass = 0; pass < 2; ++pass) {
+    for (const Source& source : sources) for_each(1, layout.n, RuleOutPrescales<F>{{source, layout}, packed});
+    copy_and_wait(memory, stream, ruled_out.data(), packed, ruled_out.size());
+    const auto* const least = std::ranges::find(ruled_out, 0);
+    if (least == ruled_out.end()) return -1;
+    layout.prescale = static_cast<int>(least - ruled_out.begin());
+  }
+  return layout.prescale;
 }
 
 /// for_each(rows, cols, body) must run the cells where `memory` is.
@@ -82,6 +89,7 @@ void pack_tiles(Layout& layout, std::span<const Source> sources, std::uint8_t* p
   any_of(Formats(), [&]<class F, int>() {
     if (!F::holds(layout)) return false;
     layout.prescale = find_prescale<F>(layout, sources, packed, memory, stream, for_each);
+    if (!F::holds(layout)) return false;  // it holds these only where they are prescaled
     const Packing packing = packing_of(layout);
     const BlockScales& blocks = packing.block_scales;
     PackJob job{{}, layout, packing, packed, reinterpret_cast<float*>(packed + packing.scales_at)};

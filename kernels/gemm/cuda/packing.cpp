@@ -74,14 +74,7 @@ Packing packing_of(const Layout& layout) {
 Task task_of(const DeviceInfo& info, const Layout& layout, const Packing& packing, const Call& call) {
   const bool as_given = layout.input == Input::values && !layout.reordered && !call.after_pass;
   const bool ragged_rows = as_given && layout.k % 64 != 0 && layout.k % 8 == 0;
-  return {info,
-          call.m,
-          packing.tiles,
-          packing.traits,
-          ragged_rows,
-          ragged_rows && layout.k % 16 != 0,
-          call.after_pass,
-          call.activates};
+  return {info, call.m, packing.tiles, packing.traits, ragged_rows, ragged_rows && layout.k % 16 != 0, call.after_pass};
 }
 
 Params params_of(const Layout& layout, const Packing& packing, const Arguments& arguments) {
@@ -99,6 +92,13 @@ Params params_of(const Layout& layout, const Packing& packing, const Arguments& 
                  arguments.activation},
                 packing.geometry.decode,
                 packing.block_scales};
+  params.epilogue.residual = arguments.residual.empty() ? nullptr : arguments.residual.data;
+  params.epilogue.residual_stride = arguments.residual.stride;
+  if (arguments.gating) {
+    params.epilogue.gates = true;
+    params.epilogue.gating = *arguments.gating;
+    params.y.cols = layout.n;
+  }
   if (in_blocks) {
     params.block_scales.weights = scales;
     params.block_scales.tokens = arguments.x_scales.data;
@@ -108,9 +108,16 @@ Params params_of(const Layout& layout, const Packing& packing, const Arguments& 
   return params;
 }
 
-Tiling tiling_for(const Task& task, std::string_view config) {
+Tiling tiling_for(const Task& task, const Layout& layout, std::string_view config) {
   const std::string_view prefix = prefix_of(task.decoder);
   if (config.starts_with(prefix) && config.size() > prefix.size()) config.remove_prefix(prefix.size());
+  // A config that was tuned on the quicker decoder gives way to the rule, where the scales rule that decoder out.
+  const std::optional<Tiling> given = layout.prescale < 0 && !config.empty() ? parse_tiling(config) : std::nullopt;
+  if (given && !is_legal(*given, task)) {
+    Layout quick = layout;
+    quick.prescale = 0;
+    if (has_prescale(quick) && is_legal(*given, task_of(task.info, quick, packing_of(quick), {task.m}))) config = {};
+  }
   return choose_tiling(task, config);
 }
 
@@ -136,15 +143,9 @@ std::size_t packed_bytes(const Layout& layout) {
 std::vector<std::string> configs(const DeviceInfo& info, const Layout& layout, const Call& call) {
   if (is_block_sparse(layout)) return block_sparse::configs(info, layout, call.m);
   const Task task = task_of(info, layout, packing_of(layout), call);
-  Layout plain = layout;
-  plain.prescale = -1;
-  const Task general = task_of(info, plain, packing_of(plain), call);
   std::vector<std::string> texts;
-  for (const Tiling& tiling : ranked_tilings(task)) {
-    if (general.decoder.widths != task.decoder.widths || is_legal(tiling, general)) {
-      texts.push_back(std::string(prefix_of(task.decoder)) + text_of(tiling));
-    }
-  }
+  for (const Tiling& tiling : ranked_tilings(task))
+    texts.push_back(std::string(prefix_of(task.decoder)) + text_of(tiling));
   return texts;
 }
 
@@ -153,14 +154,15 @@ Choice choice_of(const DeviceInfo& info, const Layout& layout, const Packing& pa
   const int architecture = info.usable_architecture();
   const bool native_mma = architecture >= 89 && info.compute_capability != 90;
   const bool on_wgmma = is_rs(tiling.kernel) || tiling.kernel == Kernel::pair;
-  return {std::string(prefix_of(packing.traits)) + text_of(tiling), packing.geometry.rounding,
+  return {std::string(prefix_of(packing.traits)) + text_of(tiling),
+          scales_sums(layout, packing, tiling) ? Rounding::none : packing.geometry.rounding,
           packing.traits.promotes && (on_wgmma || native_mma), fallback_of(info, layout, packing.traits)};
 }
 
 Choice choose(const DeviceInfo& info, const Layout& layout, const Call& call, std::string_view config) {
   if (is_block_sparse(layout)) return {std::string(block_sparse::choose(info, layout, call.m, config))};
   const Packing packing = packing_of(layout);
-  return choice_of(info, layout, packing, tiling_for(task_of(info, layout, packing, call), config));
+  return choice_of(info, layout, packing, tiling_for(task_of(info, layout, packing, call), layout, config));
 }
 
 /// Stream-K's, then the copy of x.

@@ -31,7 +31,14 @@ Task task_of(const DeviceInfo& info, const Layout& layout, const Packing& packin
 Params params_of(const Layout& layout, const Packing& packing, const Arguments& arguments);
 
 /// Throws InputError for a config that is not legal.
-Tiling tiling_for(const Task& task, std::string_view config);
+Tiling tiling_for(const Task& task, const Layout& layout, std::string_view config);
+
+/// Whether the kernel scales each k-tile's sums, and so does not round the weights. With more tokens than 8 it would
+/// run out of registers.
+inline bool scales_sums(const Layout& layout, const Packing& packing, const Tiling& tiling) {
+  return tiling.kernel == Kernel::gemv && tiling.tokens <= 8 && packing.traits.gemv_scales_sums &&
+         !layout.format.has_shifts();
+}
 
 Choice choice_of(const DeviceInfo& info, const Layout& layout, const Packing& packing, const Tiling& tiling);
 

@@ -1,11 +1,11 @@
 // The one epilogue: see EpilogueParams. It has two steps. The affine one takes a pair of accumulators to a pair of
-// outputs, wherever they are. Any activation then applies to those outputs, in the loops that are not unrolled.
+// outputs, wherever they are. The rest then applies to those outputs, in loops that are not unrolled: see writers.cuh.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
-#include "nibblebench/gemm/epilogue/activation.cuh"
+#include "nibblebench/gemm/epilogue/gating.cuh"
 #include "nibblebench/gemm/params.hpp"
 #include "nibblebench/ptx/half2.cuh"
 #include "nibblebench/ptx/ld_st.cuh"
@@ -21,13 +21,10 @@ struct ChannelTerms {
   float2 biases;
 };
 
-class ColumnWriter;
-
 /// `Output` is __half, __nv_bfloat16 or AnyOutput.
 template <class Output>
 struct Epilogue {
   static constexpr bool kAny = std::is_same_v<Output, AnyOutput>;
-  using Writer = ColumnWriter;
 
   const EpilogueParams& params;
   std::int64_t first = 0;  ///< Where this matrix's channels start among the stacked ones'.
@@ -72,11 +69,34 @@ struct Epilogue {
     return round(fmaf(scaled(even), terms.scales.x, terms.biases.x), fmaf(scaled(odd), terms.scales.y, terms.biases.y));
   }
 
-  [[nodiscard]] __device__ bool is_affine() const { return params.activation == Activation::none; }
+  [[nodiscard]] __device__ bool transforms() const { return params.activation != Activation::none || params.gates; }
+  [[nodiscard]] __device__ bool gates() const { return params.gates; }
+  [[nodiscard]] __device__ bool adds() const { return params.residual != nullptr; }
 
-  /// Unless is_affine.
+  template <int Count>
+  __device__ void gate(const std::uint32_t (&pairs)[Count], float (&h)[Count]) const {
+    float gates[Count];
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const float2 pair = widen(pairs[i]);
+      gates[i] = pair.x;
+      h[i] = pair.y;
+    }
+    fast_gate(params.gating, gates, h);
+  }
+
+  [[nodiscard]] __device__ const std::uint16_t* residual_at(int token, int channel) const {
+    return static_cast<const std::uint16_t*>(params.residual) + token * params.residual_stride + channel;
+  }
+
+  [[nodiscard]] __device__ std::uint32_t sum(std::uint32_t a, std::uint32_t b) const {
+    return is_half() ? as_bits(__hadd2(as_pair<__half>(a), as_pair<__half>(b)))
+                     : as_bits(__hadd2(as_pair<__nv_bfloat16>(a), as_pair<__nv_bfloat16>(b)));
+  }
+
   template <int Count>
   __device__ void activate(std::uint32_t (&pairs)[Count]) const {
+    if (params.activation == Activation::none) return;
     float values[2 * Count];
 #pragma unroll
     for (int i = 0; i < Count; ++i) {

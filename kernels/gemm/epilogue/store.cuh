@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "nibblebench/gemm/epilogue/epilogue.cuh"
+#include "nibblebench/gemm/epilogue/writers.cuh"
 #include "nibblebench/gemm/heuristics/tiling.hpp"
 #include "nibblebench/ptx/warp.cuh"
 
@@ -29,44 +29,6 @@ __device__ inline void prefetch_terms(const E& epilogue, const View& y, int firs
   if (channel < min(channels, static_cast<int>(y.cols) - first_channel)) epilogue.prefetch(first_channel + channel);
 }
 
-/// Writes two neighbouring channels of y, as far as it has them, in one access where they are aligned.
-class ColumnWriter {
- public:
-  __device__ ColumnWriter(const View& y, int channel, int end_token)
-      : column_(static_cast<std::uint16_t*>(y.data) + channel), stride_(y.stride) {
-    const bool both = channel + 1 < y.cols;
-    const bool aligned = both && (reinterpret_cast<std::uintptr_t>(y.data) / 2 | y.stride) % 2 == 0;
-    word_tokens_ = aligned ? end_token : 0;
-    low_tokens_ = !aligned && channel < y.cols ? end_token : 0;
-    high_tokens_ = !aligned && both ? end_token : 0;
-  }
-
-  /// In PTX, so that it has no branches.
-  __device__ void store(int token, std::uint32_t pair) const {
-    asm volatile(
-        "{.reg .pred p; .reg .b16 low, high; mov.b32 {low,high},%1;\n"
-        "setp.lt.s32 p,%2,%3; @p st.global.b32 [%0],%1;\n"
-        "setp.lt.s32 p,%2,%4; @p st.global.b16 [%0],low;\n"
-        "setp.lt.s32 p,%2,%5; @p st.global.b16 [%0+2],high;}" ::"l"(column_ + token * stride_),
-        "r"(pair), "r"(token), "r"(word_tokens_), "r"(low_tokens_), "r"(high_tokens_));
-  }
-
-  /// For outputs that may not be final yet, of tokens that are `apart`.
-  template <class E, int Count>
-  __device__ void finish(const E& epilogue, int token, int apart, std::uint32_t (&pairs)[Count]) const {
-    if (!epilogue.is_affine()) epilogue.activate(pairs);
-#pragma unroll
-    for (int i = 0; i < Count; ++i) store(token + i * apart, pairs[i]);
-  }
-
- private:
-  std::uint16_t* column_;
-  std::int64_t stride_;
-  int word_tokens_;
-  int low_tokens_;
-  int high_tokens_;
-};
-
 /// The scales of a tile's tokens, dealt out over a warp. Each lane loading its own would take far more registers.
 template <class E, int TokenTiles>
 class DealtTokenScales {
@@ -90,9 +52,8 @@ class DealtTokenScales {
   float dealt_[kWords];
 };
 
-/// Stores a warp tile's whole sums from its registers. Unless `Activates`, which unrolls the activation for each of
-/// them, the epilogue must be affine.
-template <bool Activates, class E, class Accumulator, int TokenTiles>
+/// Stores a warp tile's whole sums from its registers. It neither gates nor adds.
+template <class E, class Accumulator, int TokenTiles>
 __device__ inline void store_from_registers(const Accumulator (&acc)[TokenTiles][4], const E& epilogue, const View& y,
                                             const OutputTile& tile) {
   const int channel = tile.first_channel + lane_index() / 4 * 2;
@@ -105,7 +66,7 @@ __device__ inline void store_from_registers(const Accumulator (&acc)[TokenTiles]
   for (int i = 0; i < 2 * TokenTiles; ++i) {
     pairs[i] = epilogue.affine(terms, acc[i / 2][i % 2], acc[i / 2][2 + i % 2], scales.of(i / 2, i % 2));
   }
-  if (Activates && !epilogue.is_affine()) epilogue.activate(pairs);
+  epilogue.activate(pairs);
 #pragma unroll
   for (int i = 0; i < 2 * TokenTiles; ++i) writer.store(token_of(i), pairs[i]);
 }
@@ -136,22 +97,28 @@ struct OutputShare : OutputTile {
         token_pairs((ceil_div(min(tokens, tile.end_token - tile.first_token), 2) - rank + split.value() - 1) / split) {}
 };
 
-/// For the block's first `threads` threads, a multiple of the layout's channel pairs. Each takes `Batch` token pairs
-/// at a time, so that their loads overlap.
-template <int Batch, class E>
-__device__ inline void reduce_and_store(const E& epilogue, const View& y, const std::uint8_t* partials,
-                                        const PartialLayout& layout, const OutputShare& share, int threads) {
-  if constexpr (Batch > 1) {
-    if (!epilogue.is_affine()) return reduce_and_store<1>(epilogue, y, partials, layout, share, threads);
-  }
+/// How much of the epilogue's second step a loop has.
+enum class Finishing : std::uint8_t { none, residual, all };
+
+/// Each thread takes `Batch` token pairs at a time, so that their loads overlap.
+template <int Batch, Finishing Finishes, class E>
+__device__ inline void reduce_with(const E& epilogue, const ChannelTerms& terms, const ColumnWriter& writer,
+                                   const std::uint8_t* partials, const PartialLayout& layout, const OutputShare& share,
+                                   int threads) {
   const int thread = static_cast<int>(threadIdx.x);
   const int channel_pair = thread % layout.channel_pairs;
-  const int channel = share.first_channel + 2 * channel_pair;
   const int apart = threads / layout.channel_pairs;
-  const ChannelTerms terms = epilogue.terms(channel, static_cast<int>(y.cols));
-  const typename E::Writer writer(y, channel, share.end_token);
 #pragma unroll 1
   for (int first = thread / layout.channel_pairs; first < share.token_pairs; first += Batch * apart) {
+    const auto token_of = [&](int i) { return share.first_token + (first + i * apart) * share.token_step; };
+    std::uint32_t residuals[Batch][2] = {};
+    if (Finishes != Finishing::none && epilogue.adds()) {
+#pragma unroll
+      for (int i = 0; i < 2 * Batch; ++i) {
+        if (first + i / 2 * apart < share.token_pairs)
+          residuals[i / 2][i % 2] = writer.residual(epilogue, token_of(i / 2) + i % 2);
+      }
+    }
     float4 sums[Batch] = {};
 #pragma unroll(4 / Batch)
     for (int source = 0; source < layout.sources; ++source) {
@@ -165,17 +132,35 @@ __device__ inline void reduce_and_store(const E& epilogue, const View& y, const 
 #pragma unroll
     for (int i = 0; i < Batch; ++i) {
       if (first + i * apart >= share.token_pairs) break;
-      const int token = share.first_token + (first + i * apart) * share.token_step;
+      const int token = token_of(i);
       std::uint32_t pairs[] = {
           epilogue.affine(terms, sums[i].x, sums[i].z, epilogue.token_scale(token, share.end_token)),
           epilogue.affine(terms, sums[i].y, sums[i].w, epilogue.token_scale(token + 1, share.end_token))};
-      if constexpr (Batch == 1) {
-        writer.finish(epilogue, token, 1, pairs);
+      if constexpr (Finishes == Finishing::all) {
+        writer.finish(epilogue, token, 1, pairs, residuals[i]);
+      } else if constexpr (Finishes == Finishing::residual) {
+        writer.add_and_store(epilogue, token, 1, pairs, residuals[i]);
       } else {
         writer.store(token, pairs[0]);
         writer.store(token + 1, pairs[1]);
       }
     }
+  }
+}
+
+/// For the block's first `threads` threads, a multiple of the layout's channel pairs. The usual case has a short loop
+/// of its own, as a small kernel waits for each instruction that it jumps to.
+template <int Batch, class E>
+__device__ inline void reduce_and_store(const E& epilogue, const View& y, const std::uint8_t* partials,
+                                        const PartialLayout& layout, const OutputShare& share, int threads) {
+  const int channel = share.first_channel + 2 * (static_cast<int>(threadIdx.x) % layout.channel_pairs);
+  const ChannelTerms terms = epilogue.terms(channel, static_cast<int>(y.cols));
+  const ColumnWriter writer(y, channel, share.end_token);
+  constexpr Finishing kUsual = Batch == 1 ? Finishing::none : Finishing::residual;
+  if (!epilogue.transforms() && (Batch > 1 || !epilogue.adds())) {
+    reduce_with<Batch, kUsual>(epilogue, terms, writer, partials, layout, share, threads);
+  } else {
+    reduce_with<1, Finishing::all>(epilogue, terms, writer, partials, layout, share, threads);
   }
 }
 

@@ -1,7 +1,7 @@
 // How a warpgroup of Hopper's grouped kernel stores its outputs. It must stop at its expert's last row.
 #pragma once
 
-#include "nibblebench/gemm/epilogue/gating.cuh"
+#include "nibblebench/gemm/epilogue/experts.cuh"
 #include "nibblebench/gemm/epilogue/store_sm90.cuh"
 #include "nibblebench/gemm/heuristics/grouped_tiling.hpp"
 
@@ -22,7 +22,7 @@ __device__ __forceinline__ void store_from_registers(const Pairs<Tiles, TokenTil
                                                      const View& y, const OutputTile& tile, const ThreadCoord& coord) {
 #pragma unroll
   for (int w = 0; w < Tiles; ++w) {
-    const ExpertWriter writer(y, tile.first_channel + 2 * coord.channel_pair(w), tile.end_token);
+    const ColumnWriter writer(y, tile.first_channel + 2 * coord.channel_pair(w), tile.end_token);
 #pragma unroll
     for (int i = 0; i < Stored; ++i) {
       std::uint32_t own[] = {pairs[w][i][0], pairs[w][i][1]};
@@ -84,8 +84,6 @@ __device__ __forceinline__ void store_rows(const Pairs<Tiles, TokenTiles>& pairs
     const int channel = first_channel + 8 * vector;
     if (channel >= y.cols) continue;
     std::uint32_t from = staged(vector / 8) + boxed * 128 + swizzled_offset(own_row, vector % 8 * 16);
-    auto* to = static_cast<std::uint16_t*>(y.data) + (tile.first_token + first + boxed + own_row) * y.stride +
-               (epilogue.gates() ? channel / 2 : channel);
 #pragma unroll 1
     for (int left = count - boxed - own_row; left > 0; left -= kOverlapped * kRowsAtOnce) {
       uint4 vectors[kOverlapped];
@@ -93,9 +91,9 @@ __device__ __forceinline__ void store_rows(const Pairs<Tiles, TokenTiles>& pairs
       for (int i = 0; i < kOverlapped; ++i) {
         vectors[i] = ptx::ld_shared<uint4>(from + (i * kRowsAtOnce < left ? i * kRowsAtOnce * 128 : 0));
       }
-      epilogue.store_vectors(vectors, ceil_div(left, kRowsAtOnce), to, kRowsAtOnce * y.stride);
+      finish_vectors(epilogue, y, tile.first_token + first + count - left, kRowsAtOnce, ceil_div(left, kRowsAtOnce),
+                     channel, vectors);
       from += kOverlapped * kRowsAtOnce * 128;
-      to += kOverlapped * kRowsAtOnce * y.stride;
     }
   }
 }

@@ -69,31 +69,50 @@ __device__ inline void store_split_k(const Accumulator (&acc)[Tiles][TokenTiles]
   reduce_and_store<(TokenTiles < 8 ? 1 : 4)>(epilogue, y, partials, layout, share, threads);
 }
 
-/// A warpgroup writes a staged weight tile's outputs itself, where the TMA cannot: they are not final, or y is too
-/// loosely aligned.
-template <class E>
-__device__ inline void store_staged(std::uint32_t staged, const E& epilogue, const View& y, const OutputTile& tile,
-                                    int tokens, const ThreadCoord& coord) {
-  const ColumnWriter writer(y, tile.first_channel + 2 * coord.lane, tile.end_token);
+/// A warpgroup finishes a staged weight tile's outputs where they are not final, `Count` vectors to a thread at a time.
+template <int Count, class E>
+__device__ inline void finish_staged(std::uint32_t staged, const E& epilogue, const View& y, const OutputTile& tile) {
+  constexpr int kRowsAtOnce = kWarpgroupSize / 8;
+  const auto vector = static_cast<int>(threadIdx.x % 8);
+  const int channel = tile.first_channel + 8 * vector;
+  const int tokens = channel < y.cols ? tile.end_token - tile.first_token : 0;
 #pragma unroll 1
-  for (int token = coord.warp_tile(); token < tokens; token += 2 * kTileWarps) {
-    std::uint32_t pairs[] = {
-        ptx::ld_shared<std::uint32_t>(staged + swizzled_offset(token, 4 * coord.lane)),
-        ptx::ld_shared<std::uint32_t>(staged + swizzled_offset(token + kTileWarps, 4 * coord.lane))};
-    writer.finish(epilogue, tile.first_token + token, kTileWarps, pairs);
+  for (auto token = static_cast<int>(threadIdx.x % kWarpgroupSize / 8); token < tokens; token += Count * kRowsAtOnce) {
+    const int present = ceil_div(tokens - token, kRowsAtOnce);
+    uint4 vectors[Count];
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      vectors[i] = ptx::ld_shared<uint4>(staged + swizzled_offset(token, 16 * vector) +
+                                         (i < present ? swizzled_offset(i * kRowsAtOnce, 0) : 0));
+    }
+    finish_vectors(epilogue, y, tile.first_token + token, kRowsAtOnce, present, channel, vectors);
   }
 }
 
-/// With all of K summed: each warpgroup lays its outputs out in shared memory. Given a map, the TMA writes them while
-/// the next tile is multiplied.
+/// The same where y or the residual is too loosely aligned for vectors.
+template <class E>
+__device__ inline void finish_staged_pairs(std::uint32_t staged, const E& epilogue, const View& y,
+                                           const OutputTile& tile, const ThreadCoord& coord) {
+  const ColumnWriter writer(y, tile.first_channel + 2 * coord.lane, tile.end_token);
+#pragma unroll 1
+  for (int token = tile.first_token + coord.warp_tile(); token < tile.end_token; token += kTileWarps) {
+    std::uint32_t pair[] = {
+        ptx::ld_shared<std::uint32_t>(staged + swizzled_offset(token - tile.first_token, 4 * coord.lane))};
+    writer.finish(epilogue, token, 0, pair, {writer.residual(epilogue, token)});
+  }
+}
+
+/// With all of K summed: each warpgroup lays its outputs out in shared memory, at `staged`. Where they are final and
+/// aligned, the TMA writes them while the next tile is multiplied.
 template <class E, class Accumulator, int Tiles, int TokenTiles>
-__device__ inline void stage_and_store(const Accumulator (&acc)[Tiles][TokenTiles][4], const Ring& ring,
-                                       const E& epilogue, const View& y, const CUtensorMap* y_map,
-                                       const OutputTile& tile, const ThreadCoord& coord) {
+__device__ inline void stage_and_store(const Accumulator (&acc)[Tiles][TokenTiles][4], std::uint32_t staged,
+                                       const E& epilogue, const HopperParams& launch, const OutputTile& tile,
+                                       const ThreadCoord& coord) {
+  const View& y = launch.params.y;
+  const Plan& plan = launch.plan;
   constexpr int kTileBytes = 8 * TokenTiles * kTileChannels * 2;
   const int barrier = 2 + coord.warp / kTileWarps;
   const bool storer = threadIdx.x % kWarpgroupSize == 0;
-  const std::uint32_t staged = ring.output() + coord.first_tile * kTileBytes;
   ChannelTerms terms[Tiles];
 #pragma unroll
   for (int w = 0; w < Tiles; ++w) {
@@ -119,23 +138,16 @@ __device__ inline void stage_and_store(const Accumulator (&acc)[Tiles][TokenTile
 #pragma unroll 1
   for (int w = 0; w < Tiles; ++w) {
     const int channel = tile.first_channel + (coord.first_tile + w) * kTileChannels;
-    if (y_map == nullptr) {
-      store_staged(staged + w * kTileBytes, epilogue, y, {channel, tile.first_token, tile.end_token}, 8 * TokenTiles,
-                   coord);
-    } else if (storer) {
-      ptx::tma_store_2d(*y_map, tile.first_token, channel, staged + w * kTileBytes);
+    const std::uint32_t from = staged + w * kTileBytes;
+    const OutputTile own{channel, tile.first_token, min(tile.end_token, tile.first_token + 8 * TokenTiles)};
+    if (plan.maps_y) {
+      const CUtensorMap& map = launch.y_maps[tile.first_token == plan.last_first_token ? 1 : 0];
+      if (storer) ptx::tma_store_2d(map, tile.first_token, channel, from);
+    } else if (plan.aligned_y) {
+      finish_staged<(TokenTiles > 8 ? 4 : (TokenTiles > 2 ? 2 : 1))>(from, epilogue, y, own);
+    } else {
+      finish_staged_pairs(from, epilogue, y, own, coord);
     }
-  }
-}
-
-/// The same without shared memory, for an affine epilogue. The warps then wait for their stores to be taken.
-template <class E, class Accumulator, int Tiles, int TokenTiles>
-__device__ inline void store_directly(const Accumulator (&acc)[Tiles][TokenTiles][4], const E& epilogue, const View& y,
-                                      const OutputTile& tile, const ThreadCoord& coord) {
-#pragma unroll
-  for (int w = 0; w < Tiles; ++w) {
-    const int channel = tile.first_channel + (coord.first_tile + w) * kTileChannels + coord.warp_tile() * kWarpChannels;
-    store_from_registers<false>(acc[w], epilogue, y, {channel, tile.first_token, tile.end_token});
   }
 }
 

@@ -60,9 +60,14 @@ struct LaneShare {
 struct BasicFormat {
   static constexpr bool has_prescale(const Layout& /*layout*/) { return false; }
 
-  NIBBLEBENCH_HOST_DEVICE static std::uint32_t exact_prescales(const Source& /*source*/, const Layout& /*layout*/,
-                                                               std::int64_t /*channel*/) {
+  NIBBLEBENCH_HOST_DEVICE static int least_prescale(const Source& /*source*/, const Layout& /*layout*/,
+                                                    std::int64_t /*channel*/) {
     return 0;
+  }
+
+  NIBBLEBENCH_HOST_DEVICE static bool suits_prescale(const Source& /*source*/, const Layout& /*layout*/,
+                                                     std::int64_t /*channel*/) {
+    return false;
   }
 
   NIBBLEBENCH_HOST_DEVICE static float channel_scale(const Source& source, const Layout& layout, std::int64_t channel) {

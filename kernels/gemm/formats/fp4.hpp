@@ -82,10 +82,10 @@ struct Fp4 : BasicFormat {
 
   static constexpr bool has_prescale(const Layout& layout) { return layout.format.group == 32; }
 
-  NIBBLEBENCH_HOST_DEVICE static std::uint32_t exact_prescales(const Source& source, const Layout& /*layout*/,
-                                                               std::int64_t channel) {
+  NIBBLEBENCH_HOST_DEVICE static bool suits_prescale(const Source& source, const Layout& /*layout*/,
+                                                     std::int64_t channel) {
     const Spread spread = spread_of(source, channel);
-    return spread.least >= spread.largest * detail::power_of_two(-kMostBinades) ? 1 : 0;
+    return spread.least >= spread.largest * detail::power_of_two(-kMostBinades);
   }
 
   NIBBLEBENCH_HOST_DEVICE static float channel_scale(const Source& source, const Layout& layout, std::int64_t channel) {

@@ -16,12 +16,12 @@
 namespace nibblebench::gemm {
 
 enum class Int4Decoding : std::uint8_t {
-  general,    ///< 13 instructions for 8 weights in f16, and 15 in bf16.
+  general,    ///< 13 instructions for 8 weights.
   prescaled,  ///< 9: see prescale.hpp.
   symmetric,  ///< The same, but a lane's two scales share a word, and the shifts follow from them.
 };
 
-template <DType Type, Int4Decoding Decoding, bool SmallGroups>
+template <DType Type, Int4Decoding Decoding, bool SmallGroups, Input X = Input::values>
 struct Int4Decoder;
 
 struct Int4 : PrescaledFormat {
@@ -32,17 +32,23 @@ struct Int4 : PrescaledFormat {
   template <DType Type>
   using ByDecoding = TypeList<ByGroup<Type, Int4Decoding::general>, ByGroup<Type, Int4Decoding::prescaled>,
                               ByGroup<Type, Int4Decoding::symmetric>>;
-  using Decoders = TypeList<ByDecoding<DType::f16>, ByDecoding<DType::bf16>>;
+  template <Int4Decoding Decoding>
+  using ForNumbers = Int4Decoder<DType::f16, Decoding, true, Input::numbers>;
+  using Decoders = TypeList<ByDecoding<DType::f16>, ByDecoding<DType::bf16>, ForNumbers<Int4Decoding::prescaled>,
+                            ForNumbers<Int4Decoding::symmetric>>;
 
   static constexpr bool holds(const Layout& layout) {
-    return layout.is_dense(Code::integer) && layout.format.bits == 4 && layout.input == Input::values &&
+    const bool numbers =
+        layout.input == Input::numbers && layout.format.rule == quant::Rule::intx && layout.prescale >= 0;
+    return layout.is_dense(Code::integer) && layout.format.bits == 4 && (layout.input == Input::values || numbers) &&
            layout.format.scale_type == quant::ScaleType::layer && stretch_of(layout) >= kKBlockValues;
   }
 
   static constexpr Geometry geometry(const Layout& layout) {
     const DecodeParams decode =
         set_params(layout, kKTileValues / stretch_of(layout), half_bits(layout.dtype, layout.format.fixed_zero()));
-    return {Vectors::kCodeBytes + decode.sets * decode.set_bytes, false, gain_of(layout), Rounding::once, decode};
+    return {Vectors::kCodeBytes + decode.sets * decode.set_bytes, false, gain_of(layout), prescaled_rounding(layout),
+            decode};
   }
 
   static constexpr bool has_prescale(const Layout& /*layout*/) { return true; }
@@ -65,7 +71,7 @@ struct Int4 : PrescaledFormat {
         word |= share.source.code(share.channel + nibble % 2, k) << (4 * nibble);
       }
       Vectors::word_of(share, mma) =
-          std::rotl(word ^ mirrors, layout.prescale < 0 ? 0 : first_nibble_bit(layout.dtype));
+          std::rotl(word ^ mirrors, layout.prescale < 0 ? 0 : first_nibble_bit(prescaled_type(layout)));
     }
     for (int set = 0; set < share.decode.sets && share.t < 2; ++set) pack_set(share, set);
   }
@@ -80,36 +86,38 @@ struct Int4 : PrescaledFormat {
       return put_in_set(share, at, half_bits(layout.dtype, affine.scale),
                         half_bits(layout.dtype, layout.format.has_shifts() ? affine.shift : affine.zero));
     }
-    const std::uint32_t word = prescaled_word(affine, layout, first_nibble_bit(layout.dtype) + 4 * share.t);
+    const std::uint32_t word = prescaled_word(affine, layout, first_nibble_bit(prescaled_type(layout)) + 4 * share.t);
     if (share.decode.set_bytes == kAffineSetBytes) return put_in_set(share, at, word & 0xffff, word >> 16);
     share.at<std::uint16_t>(at + 4 * share.pair() + 2 * share.t) = static_cast<std::uint16_t>(word);
   }
 };
 
-template <DType Type, Int4Decoding Decoding, bool SmallGroups>
+template <DType Type, Int4Decoding Decoding, bool SmallGroups, Input X>
 struct Int4Decoder {
   static constexpr bool kGeneral = Decoding == Int4Decoding::general;
-  static constexpr double kGeneralInstructions = (Type == DType::f16 ? 26 : 30) + (SmallGroups ? 6 : 0);
+  static constexpr double kGeneralInstructions = 26 + (SmallGroups ? (Type == DType::f16 ? 6 : 7) : 0);
   static constexpr DecoderSize kGeneralSize = SmallGroups ? DecoderSize::large : DecoderSize::medium;
   static constexpr DecoderTraits kTraits{
       .instructions = kGeneral ? kGeneralInstructions : (SmallGroups ? 20 : 18),
       .most_warpgroups = kGeneral && SmallGroups ? 4 : 6,
-      .widths = Widths::all,
+      .widths = X == Input::values ? Widths::all : Widths::widest,
       .gemv = GemvLoads::vectors,
       .size = kGeneral ? kGeneralSize : DecoderSize::small,
       .crowds_gemv = kGeneral || (SmallGroups && Decoding == Int4Decoding::prescaled),
-      .experts = true};
+      .gemv_scales_sums = kGeneral && !SmallGroups,
+      .experts = X == Input::values};
 
   static constexpr bool decodes(const Layout& layout) {
     const Int4Decoding quick = layout.symmetric() ? Int4Decoding::symmetric : Int4Decoding::prescaled;
-    return layout.dtype == Type && (stretch_of(layout) < kKTileValues) == SmallGroups &&
+    const bool small_groups = stretch_of(layout) < kKTileValues || X == Input::numbers;
+    return layout.input == X && Int4::prescaled_type(layout) == Type && small_groups == SmallGroups &&
            Decoding == (layout.prescale < 0 ? Int4Decoding::general : quick);
   }
 
 #ifdef __CUDACC__
   using T = Half<Type>;
   using Mma = DenseMma<T>;
-  using Output = T;
+  using Output = std::conditional_t<X == Input::values, T, AnyOutput>;
 
   /// It takes every `Step`-th MMA.
   template <int Step>
@@ -135,8 +143,7 @@ struct Int4Decoder {
     __device__ void decode(int mma, const std::uint32_t (&codes)[1], std::uint32_t (&a)[4]) const {
       const Words set = words_[mma * kLoads / kKTileMmas];
       if constexpr (kGeneral) {
-        decode_fragment<T>(codes[0], {reader_.scale(set.x), reader_.offsets(set.x)},
-                           {reader_.scale(set.y), reader_.offsets(set.y)}, a);
+        decode_fragment<T>(codes[0], group_of(set.x), group_of(set.y), a);
       } else if constexpr (Decoding == Int4Decoding::prescaled) {
         const Pair<T> even = as_pair<T>(set.x);
         const Pair<T> odd = as_pair<T>(set.y);
@@ -149,9 +156,28 @@ struct Int4Decoder {
       }
     }
 
+    /// Without shifts the weights are these, in 9 instructions, times `sum_scales`.
+    __device__ void centre(const std::uint32_t (&codes)[1], std::uint32_t (&a)[4]) const {
+      const Int4Group<T> even = group_of(words_[0].x);
+      const Int4Group<T> odd = group_of(words_[0].y);
+      a[0] = as_bits(even.template centred<0>(codes[0]));
+      a[1] = as_bits(odd.template centred<1>(codes[0]));
+      a[2] = as_bits(even.template centred<2>(codes[0]));
+      a[3] = as_bits(odd.template centred<3>(codes[0]));
+    }
+
+    [[nodiscard]] __device__ float2 sum_scales() const {
+      const auto of = [&](std::uint32_t word) { return widen_pair<T>(reader_.scale(word)).x; };
+      return {of(words_[0].x), of(words_[0].y) * Int4Group<T>::template kGain<1>};
+    }
+
    private:
     using Words = std::conditional_t<Decoding == Int4Decoding::symmetric, std::uint32_t, uint2>;
     static constexpr int kLoads = SmallGroups ? kKTileMmas / (Step < 2 ? 2 : Step) : 1;
+
+    [[nodiscard]] __device__ Int4Group<T> group_of(std::uint32_t word) const {
+      return {reader_.scale(word), reader_.offsets(word)};
+    }
 
     __device__ static void multiply_add(std::uint32_t word, const Pair<T> (&scales)[2], const Pair<T> (&shifts)[2],
                                         std::uint32_t (&a)[4]) {

@@ -20,18 +20,36 @@ struct Int4Group {
     return {word, ptx::prmt(word, 0, integer_zero ? 0x7632 : 0x3254)};
   }
 
-  /// The weights of nibbles Index and Index + 4, as the low and high half.
+  /// What `centred` is too small by.
+  template <int Index>
+  static constexpr float kGain = !kIsHalf<T> && Index % 2 == 1 ? 4 : 1;
+
+  /// (q − zero) / kGain of nibbles Index and Index + 4, as the low and high half. It is exact.
+  template <int Index>
+  [[nodiscard]] __device__ Pair<T> centred(std::uint32_t word) const {
+    constexpr bool kUpper = Index % 2 == 1;
+    constexpr std::uint32_t kMask = kUpper ? 0x00f000f0 : 0x000f000f;
+    const Pair<T> zero = both_low(as_pair<T>(offsets));
+    word >>= Index / 2 * 8;
+    if constexpr (kUpper && !kIsHalf<T>) {
+      // A bf16 mantissa does not reach this nibble, but its lowest 256 values are evenly spaced: this is q·2⁻¹²⁹.
+      constexpr std::uint32_t kTwoToThe127 = 0x7f007f00;
+      constexpr std::uint32_t kMinusAQuarter = 0xbe80be80;
+      return __hfma2(as_pair<T>(word & kMask), as_pair<T>(kTwoToThe127), __hmul2_rn(zero, as_pair<T>(kMinusAQuarter)));
+    } else {
+      constexpr std::uint32_t kHalfAnchor = kUpper ? 0x54005400 : 0x64006400;   // 64 or 1024
+      constexpr std::uint32_t kAnchor = kIsHalf<T> ? kHalfAnchor : 0x43004300;  // 128
+      return __hsub2(as_pair<T>(ptx::and_or(word, kMask, kAnchor)), __hadd2(as_pair<T>(kAnchor), zero));
+    }
+  }
+
+  /// Their weights. A bf16 scale must be under 2¹²⁶.
   template <int Index>
   [[nodiscard]] __device__ std::uint32_t decode_pair(std::uint32_t word) const {
-    // An f16 mantissa reaches two nibbles, which saves two of the three shifts; a bf16 one reaches only one.
-    constexpr bool kUpper = kIsHalf<T> && Index % 2 == 1;
-    constexpr int kShift = kIsHalf<T> ? Index / 2 * 8 : Index * 4;
-    constexpr std::uint32_t kMask = kUpper ? 0x00f000f0 : 0x000f000f;
-    constexpr std::uint32_t kHalfAnchor = kUpper ? 0x54005400 : 0x64006400;   // 64 or 1024
-    constexpr std::uint32_t kAnchor = kIsHalf<T> ? kHalfAnchor : 0x43004300;  // 128
-    const Pair<T> anchored = as_pair<T>(ptx::and_or(word >> kShift, kMask, kAnchor));
-    const Pair<T> centred = __hsub2(anchored, __hadd2(as_pair<T>(kAnchor), both_low(as_pair<T>(offsets))));
-    return as_bits(__hfma2(centred, both_low(as_pair<T>(scale)), both_high(as_pair<T>(offsets))));
+    constexpr std::uint32_t kFour = 0x40804080;
+    const Pair<T> own = both_low(as_pair<T>(scale));
+    return as_bits(__hfma2(centred<Index>(word), kGain<Index> == 1 ? own : __hmul2_rn(own, as_pair<T>(kFour)),
+                           both_high(as_pair<T>(offsets))));
   }
 };
 

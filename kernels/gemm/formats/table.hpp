@@ -9,7 +9,8 @@
 //
 //   channel_scale(source, layout, channel)
 //   has_prescale(layout)            whether the scales' values decide between two decoders
-//   exact_prescales(source, layout, channel)    bit e is set if Layout::prescale = e suits the channel
+//   least_prescale(source, layout, channel)     the layer takes the largest of these,
+//   suits_prescale(source, layout, channel)     if that suits every channel
 //
 // A decoder defines kTraits and decodes(layout), and for nvcc:
 //

@@ -29,8 +29,9 @@ struct DecoderTraits {
   Widths widths = Widths::basic;
   GemvLoads gemv = GemvLoads::words;
   DecoderSize size = DecoderSize::medium;
-  bool crowds_gemv = false;   ///< Its terms leave the largest GEMV tile too few registers to keep its loads in flight.
-  bool sparse = false;        ///< Its MMAs take half the time.
+  bool crowds_gemv = false;  ///< Its terms leave the largest GEMV tile too few registers to keep its loads in flight.
+  bool gemv_scales_sums = false;  ///< It has a second GEMV, for groups without shifts.
+  bool sparse = false;            ///< Its MMAs take half the time.
   bool promotes = false;      ///< fp8 accumulators keep about 14 bits, so they are added up in f32 as the loop goes.
   bool block_scales = false;  ///< And scaled as they are.
   bool row_major = false;     ///< See row_major.hpp.

@@ -65,10 +65,15 @@ class VectorTile {
   std::uint32_t words_[2 * Words][4] = {};
 };
 
-/// A decoder's GemvWeights. Lane (g, t) takes the whole vectors of MMAs t and t + 4.
-template <class Mma, int Words, class Scales, int WarpTiles>
+/// A decoder's GemvWeights. Lane (g, t) takes the whole vectors of MMAs t and t + 4. With `ScalesSums`, where a
+/// k-tile has one scale for each channel, it calls these instead of `decode`:
+///
+///   void centre(words, a);
+///   float2 sum_scales();
+template <class Mma, int Words, class Scales, int WarpTiles, bool ScalesSums = false>
 class VectorGemv {
  public:
+  using ScalingSums = VectorGemv<Mma, Words, Scales, WarpTiles, true>;
   template <int TokenTiles>
   using Inputs = GemvInputs<uint4, 32, TokenTiles>;
 
@@ -90,12 +95,21 @@ class VectorGemv {
   template <int TokenTiles>
   __device__ void multiply(typename Mma::Accumulator (&acc)[WarpTiles][TokenTiles][4],
                            const Inputs<TokenTiles>& x) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    if constexpr (ScalesSums) {
 #pragma unroll
       for (int w = 0; w < WarpTiles; ++w) {
+        float part[TokenTiles][4] = {};
 #pragma unroll
-        for (int lane = 0; lane < 4; lane += 2) multiply_two(acc[w], x, w, half, lane);
+        for (int i = 0; i < 4; ++i) multiply_two(part, x, w, i / 2, i % 2 * 2);
+#pragma unroll
+        for (int tile = 0; tile < TokenTiles; ++tile)
+          promote(acc[w][tile], part[tile], scales_[w].sum_scales(), {1, 1});
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4 * WarpTiles; ++i) {
+        const int w = i / 2 % WarpTiles;
+        multiply_two(acc[w], x, w, i / (2 * WarpTiles), i % 2 * 2);
       }
     }
   }
@@ -121,7 +135,11 @@ class VectorGemv {
       std::uint32_t decoded[4];
 #pragma unroll
       for (int word = 0; word < Words; ++word) words[word] = word_of(vectors_[w][half * Words + word], first_lane + i);
-      scales_[w].decode(4 * half, words, decoded);
+      if constexpr (ScalesSums) {
+        scales_[w].centre(words, decoded);
+      } else {
+        scales_[w].decode(4 * half, words, decoded);
+      }
 #pragma unroll
       for (int j = 0; j < 4; ++j) a.registers[j / 2][2 * i + j % 2] = decoded[j];
     }

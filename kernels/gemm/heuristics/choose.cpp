@@ -83,10 +83,12 @@ class Search {
 
   void add_tile(int weight_tiles, int most_tiles, int tokens) {
     const int channels = weight_tiles * kTileChannels;
+    constexpr int kEnoughStages = 3;  // a fourth gains less than borrowing slots costs
+    const bool direct =
+        can_borrow_slots(tokens) && stages_for({Kernel::persistent, channels, tokens}, 1) < kEnoughStages;
     for (const Kernel kernel : {Kernel::persistent, Kernel::stream_k}) {
       add_with_stages({kernel, channels, tokens}, 1);
-      if (!task_.activates && weight_tiles * tokens > 192)
-        add_with_stages({.kernel = kernel, .channels = channels, .tokens = tokens, .direct = true}, 1);
+      if (direct) add_with_stages({.kernel = kernel, .channels = channels, .tokens = tokens, .direct = true}, 1);
     }
     const std::int64_t tiles = tile_count({.channels = channels, .tokens = tokens}, task_);
     const int processors = task_.info.processors;
@@ -99,18 +101,26 @@ class Search {
     }
   }
 
-  /// With as many stages as fit when `resident` blocks share an SM, and as the block has k-tiles for.
-  void add_with_stages(Tiling tiling, int resident) {
-    const int room = static_cast<int>(task_.info.shared_memory_bytes + 1024) / resident - 1024;
+  [[nodiscard]] int room_for(int resident) const {
+    return static_cast<int>(task_.info.shared_memory_bytes + 1024) / resident - 1024;
+  }
+
+  /// As many as fit when `resident` blocks share an SM.
+  [[nodiscard]] int stages_for(const Tiling& tiling, int resident) const {
     const int outputs = stages_outputs(tiling) ? tiling.channels * tiling.tokens * 2 : 0;
-    const int stage =
-        stage_bytes(tiling.channels, tiling.tokens, task_.tiles.tile_bytes, task_.decoder.block_scales).total();
+    const StageBytes stage =
+        stage_bytes(tiling.channels, tiling.tokens, task_.tiles.tile_bytes, task_.decoder.block_scales);
+    return (room_for(resident) - kBarrierBytes - outputs) / stage.total();
+  }
+
+  /// With no more of them than the block has k-tiles for.
+  void add_with_stages(Tiling tiling, int resident) {
     const int slices = tiling.k_slices;
     const int useful = is_persistent(tiling.kernel)
                            ? kMostStages
                            : std::max(ceil_div(task_.tiles.k_tiles, tiling.split) + slices - 1, 2 * slices);
-    const int stages = std::min({(room - kBarrierBytes - outputs) / stage, useful, kMostStages});
-    if (stages < 2 * slices || (resident > 1 && kBarrierBytes + partial_bytes(tiling) > room)) return;
+    const int stages = std::min({stages_for(tiling, resident), useful, kMostStages});
+    if (stages < 2 * slices || (resident > 1 && kBarrierBytes + partial_bytes(tiling) > room_for(resident))) return;
     tiling.stages = stages / slices * slices;
     add(tiling);
   }
@@ -136,14 +146,13 @@ Tiling best_tiling(const Task& task) {
 
 // A decode loop asks for the same few again and again, so each thread remembers its latest answers.
 Tiling remembered_best(const Task& task) {
-  const auto& [info, m, tiles, decoder, ragged_rows, split_sectors, after_pass, activates] = task;
+  const auto& [info, m, tiles, decoder, ragged_rows, split_sectors, after_pass] = task;
   const std::tuple key{m,
                        tiles,
                        decoder,
                        ragged_rows,
                        split_sectors,
                        after_pass,
-                       activates,
                        info.memory_bytes_per_second,
                        info.processors,
                        info.cache_bytes,

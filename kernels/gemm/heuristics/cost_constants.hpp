@@ -72,7 +72,7 @@ struct CostConstants {
   double cluster_barrier = 0.204;
   double k_slice = 0.0828;
   double last_output = 5.15e-05;
-  double direct_output = 6.46e-05;
+  double direct_output = 1e-05;
   // Copying ragged rows of x:
   double copy_launch = 1;
   double copy_passes = 2.7;

@@ -172,7 +172,7 @@ double CostModel::output(const Tiling& t, const Load& load) const {
     return load.rounds * outputs * t.k_slices * (t.split > 1 ? c_.remote_sum : c_.local_sum) +
            load.waves * ((t.split > 1 ? c_.cluster_barrier : 0) + c_.k_slice * t.k_slices);
   }
-  const double storing = outputs * (t.direct ? whole(load.rounds) * c_.direct_output : c_.last_output);
+  const double storing = outputs * (c_.last_output + (t.direct ? whole(load.rounds) * c_.direct_output : 0));
   return storing + (t.kernel == Kernel::stream_k ? fixup(t, load) : 0);
 }
 

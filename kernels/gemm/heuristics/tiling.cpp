@@ -56,8 +56,7 @@ bool rs_is_legal(const Tiling& t, const Task& task) {
   const int warpgroups = t.channels / kTileChannels / tiles * t.k_slices;
   if (t.channels % kTileChannels != 0 || t.channels / kTileChannels % tiles != 0) return false;
   if (warpgroups > most_warpgroups(task.decoder, t.tokens, tiles)) return false;
-  if ((moves_registers(t.tokens, tiles) && warpgroups < 2) || (t.direct && !can_store_directly(t.tokens, tiles)))
-    return false;
+  if ((moves_registers(t.tokens, tiles) && warpgroups < 2) || (t.direct && !can_borrow_slots(t.tokens))) return false;
   // A k-slice gives up a stage only once it has begun its next, and always returns to the same stages.
   return t.stages >= 2 * t.k_slices && t.stages % t.k_slices == 0 && t.stages <= kMostStages &&
          t.split * t.k_slices <= task.tiles.k_tiles;

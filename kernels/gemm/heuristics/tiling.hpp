@@ -37,7 +37,7 @@ struct Tiling {
   int k_slices = 1;     ///< Warps or warpgroups of a block that take turns along K.
   int split = 1;        ///< Blocks in a cluster, each with a range of K.
   int stages = 0;       ///< K-tiles that shared memory holds at once.
-  bool direct = false;  ///< The largest persistent tiles may store y from registers, to leave room for a stage more.
+  bool direct = false;  ///< A wide persistent tile may stage y in slots of the ring, to leave room for a stage more.
 
   bool operator==(const Tiling&) const = default;
 };
@@ -45,6 +45,11 @@ struct Tiling {
 /// Whether outputs pass through a tile of shared memory that is kept for them.
 NIBBLEBENCH_HOST_DEVICE constexpr bool stages_outputs(const Tiling& tiling) {
   return is_persistent(tiling.kernel) && !tiling.direct;
+}
+
+/// The slots that a tile's outputs borrow. A stage's activations are as large as the outputs of two weight tiles.
+NIBBLEBENCH_HOST_DEVICE constexpr int output_slots(const Tiling& tiling) {
+  return tiling.direct ? ceil_div(tiling.channels, 2 * kTileChannels) : 0;
 }
 
 /// Such as "wgmma-128x64-k2-split2-stages6".
@@ -60,7 +65,6 @@ struct Task {
   bool ragged_rows = false;  ///< x's rows are not a multiple of 128 bytes long, which doubles the cost of loading them.
   bool split_sectors = false;  ///< Nor of 32, which triples it.
   bool after_pass = false;     ///< A kernel that makes x runs just before, so there is time to prefetch weights.
-  bool activates = false;      ///< The epilogue is not affine.
 };
 
 /// Where a block keeps f32 partial sums until it adds them: [source][pair of tokens][pair of channels], 16 bytes each.
@@ -156,8 +160,8 @@ constexpr int warpgroup_tiles(const Tiling& tiling) {
 /// Whether the consumers need the producers' registers.
 NIBBLEBENCH_HOST_DEVICE constexpr bool moves_registers(int tokens, int tiles) { return tokens * tiles > 128; }
 
-/// Whether a persistent kernel has `direct` stores. Narrower tiles have room for three stages anyway.
-NIBBLEBENCH_HOST_DEVICE constexpr bool can_store_directly(int tokens, int tiles) { return tokens * tiles > 192; }
+/// Whether a persistent kernel can be `direct`. Narrower tiles have room for enough stages anyway.
+NIBBLEBENCH_HOST_DEVICE constexpr bool can_borrow_slots(int tokens) { return tokens >= 128; }
 
 NIBBLEBENCH_HOST_DEVICE constexpr bool has_stream_k(int tokens) { return tokens >= 16; }
 

@@ -13,8 +13,8 @@ __device__ constexpr int k_block_offset(int tokens, int k_block) {
   return (k_block / 2 * tokens * kKTileBytes / 2 + k_block % 2 * kKBlockBytes) / 16;
 }
 
-/// A consumer thread's walk along the ring.
-template <class Format, int Tiles>
+/// A consumer thread's walk along the ring. `Borrows` allows a `direct` tiling.
+template <class Format, int Tiles, bool Borrows = false>
 class Consumer {
  public:
   using Mma = typename Format::Mma;
@@ -43,12 +43,41 @@ class Consumer {
     }
   }
 
+  /// Calls store(address) with room for the outputs of the warpgroup's weight tiles.
+  template <int Tokens, class Store>
+  __device__ void with_room_for_outputs(const Store& store) {
+    constexpr int kTileBytes = Tokens * kTileChannels * 2;
+    const Plan& plan = launch_.plan;
+    std::uint32_t room = ring_.output() + coord_.first_tile * kTileBytes;
+    const int slots = Borrows ? output_slots(plan.tiling) : 0;
+#pragma unroll 1
+    for (int i = 0; i < slots; ++i, state.advance(1, ring_.stages)) {
+      ring_.wait(state);
+      if (i == coord_.first_tile / 2) {
+        borrowed_ = state.slot;
+        room = ring_.activations(state.slot) + coord_.first_tile % 2 * kTileBytes;
+      } else {
+        ring_.empty(state.slot).arrive();
+      }
+    }
+    store(room);
+    // Otherwise the TMA has the next k-tile's time to read them.
+    if (!plan.maps_y || slots == ring_.stages) return_borrowed();
+  }
+
  private:
   using WarpTile = typename Format::WarpTile;
 
   /// The k-blocks that are decoded at once. Beside the most accumulators there are registers for only one.
   template <int Tokens>
   static constexpr int kBatch = Tiles * Tokens > 256 ? 1 : 2;
+
+  __device__ void return_borrowed() {
+    if (!Borrows || borrowed_ < 0) return;
+    ptx::tma_store_wait_read();
+    ring_.empty(borrowed_).arrive();
+    borrowed_ = -1;
+  }
 
   /// Returns the descriptor of its activations.
   [[nodiscard]] __device__ std::uint64_t await_stage() const {
@@ -93,6 +122,7 @@ class Consumer {
       if (previous_slot >= 0) ring_.empty(previous_slot).arrive();
 #pragma unroll
       for (int first = kBatch<Tokens>; first < kKBlocks; first += kBatch<Tokens>) multiply_batch<Tokens>(acc, x, first);
+      return_borrowed();
       previous_slot = state.slot;
       if (Drains || (Tokens >= kFewestDrainingTokens && launch_.plan.drains)) {
         ptx::wgmma_wait<0>();
@@ -127,6 +157,7 @@ class Consumer {
         if (last && Format::kTraits.block_scales) ring_.empty(state.slot).arrive();
         ptx::pin(acc[w]);
       }
+      return_borrowed();
     }
   }
 
@@ -165,6 +196,7 @@ class Consumer {
   const ThreadCoord& coord_;
   WarpTile first_;
   WarpTile second_;
+  int borrowed_ = -1;  ///< The slot that holds the last outputs.
 };
 
 }  // namespace nibblebench::gemm

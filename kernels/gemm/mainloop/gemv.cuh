@@ -10,6 +10,13 @@
 
 namespace nibblebench::gemm {
 
+/// A decoder as its GEMV runs under KernelKey::scales_sums.
+template <class Format>
+struct ScalingSums : Format {
+  template <int WarpTiles>
+  using GemvWeights = typename Format::template GemvWeights<WarpTiles>::ScalingSums;
+};
+
 /// Adds every `apart`-th k-tile from `first` on, whose weights are already on their way.
 template <class Accumulators, class Weights, class Inputs>
 __device__ inline void gemv_loop(Accumulators& acc, Weights& weights, Inputs& x, int first, int apart, int k_tiles) {
@@ -20,6 +27,13 @@ __device__ inline void gemv_loop(Accumulators& acc, Weights& weights, Inputs& x,
     if (next >= k_tiles) break;
     weights.load_next(apart);
   }
+}
+
+__device__ inline void prefetch_next_product(const NextProduct& next) {
+  const auto piece = static_cast<int>(blockIdx.x);
+  if (piece >= next.pieces) return;
+  ptx::prefetch_l2(next.weights + piece % next.rows * next.pitch + piece / next.rows * next.piece_bytes,
+                   next.piece_bytes);
 }
 
 /// Adds the warps' accumulators and stores the block's tile.
@@ -35,7 +49,7 @@ __device__ inline void gemv_store(const Accumulator (&acc)[WarpTiles][TokenTiles
 
 template <class Format, class E, int WarpTiles, int TokenTiles>
 __global__ void __maxnreg__(gemv_registers(WarpTiles* kWarpChannels, TokenTiles * 8, Format::kTraits))
-    gemv(const __grid_constant__ Params params, TileOrder order) {
+    gemv(const __grid_constant__ Params params, TileOrder order, const __grid_constant__ NextProduct next) {
   using Weights = typename Format::template GemvWeights<WarpTiles>;
   const int lane = lane_index();
   const int warp = warp_index();
@@ -54,6 +68,7 @@ __global__ void __maxnreg__(gemv_registers(WarpTiles* kWarpChannels, TokenTiles 
   typename Format::Mma::Accumulator acc[WarpTiles][TokenTiles][4] = {};
   gemv_loop(acc, weights, x, warp, warps, params.tiles.k_tiles);
   gemv_store(acc, epilogue, params.y, work, warp);
+  if (epilogue.gates() && threadIdx.x == blockDim.x - 1) prefetch_next_product(next);
 }
 
 }  // namespace nibblebench::gemm

@@ -4,20 +4,17 @@
 //   GemvWeights(params, start)
 //   load_next(k_tiles_apart)       loads a k-tile, and moves on
 //   multiply(acc, inputs)
+//   scales_sums()                  optional: whether multiply_and_scale(acc, inputs) is to be called instead
 #pragma once
 
 #include <cstdint>
 
 #include "nibblebench/gemm/params.hpp"
+#include "nibblebench/ptx/half2.cuh"
 #include "nibblebench/ptx/ld_st.cuh"
 #include "nibblebench/ptx/warp.cuh"
 
 namespace nibblebench::gemm {
-
-__device__ inline std::uint32_t word_of(const uint4& words, int index) {
-  const std::uint32_t all[] = {words.x, words.y, words.z, words.w};
-  return all[index];
-}
 
 /// Where a lane's walk through the weights begins.
 struct GemvStart {

@@ -1,4 +1,4 @@
-// The warps that fill the ring of Hopper's kernel. Those named `produce` return their state after the last tile.
+// The warps that fill the ring of Hopper's kernel. Each function loads its part of one work tile's stages.
 #pragma once
 
 #include "nibblebench/gemm/mainloop/ring_sm90.cuh"
@@ -44,23 +44,17 @@ __device__ inline void load_weights(const Ring& ring, const HopperParams& launch
 
 /// For one thread. A k-tile is two boxes, as the swizzle spans 128 bytes. Rows past the last token are left as they
 /// are.
-template <class Scheduler>
-__device__ inline PipelineState produce_activations(const Ring& ring, const HopperParams& launch,
-                                                    const Scheduler& scheduler) {
+__device__ inline void load_activations(const Ring& ring, const HopperParams& launch, const WorkTile& work,
+                                        PipelineState& state) {
   constexpr int kBoxColumns = kKTileBytes / 4;
-  await_previous_kernel();
-  PipelineState state;
-  scheduler.for_each([&](const WorkTile& work) {
-    for_each_k_tile(work, ring, state, [&](int k_tile) {
-      const ptx::Mbarrier full = ring.acquire(state, launch.plan.box_tokens * kKTileBytes);
+  for_each_k_tile(work, ring, state, [&](int k_tile) {
+    const ptx::Mbarrier full = ring.acquire(state, launch.plan.box_tokens * kKTileBytes);
 #pragma unroll
-      for (int box = 0; box < 2; ++box) {
-        ptx::tma_load_2d(ring.activations(state.slot) + box * ring.activation_bytes / 2, launch.x_map, work.first_token,
-                         (2 * k_tile + box) * kBoxColumns, full);
-      }
-    });
+    for (int box = 0; box < 2; ++box) {
+      ptx::tma_load_2d(ring.activations(state.slot) + box * ring.activation_bytes / 2, launch.x_map, work.first_token,
+                       (2 * k_tile + box) * kBoxColumns, full);
+    }
   });
-  return state;
 }
 
 /// A stage's block scales: for each of its two blocks those of the tokens, and then for each weight tile and block
@@ -95,26 +89,20 @@ struct StageScales {
 };
 
 /// For a whole warp, whose every lane arrives. The scales of x may have any strides, which the TMA cannot take.
-template <int Tokens, class Scheduler>
-__device__ inline PipelineState produce_scales(const Ring& ring, const HopperParams& launch,
-                                               const Scheduler& scheduler) {
+template <int Tokens>
+__device__ inline void load_scales(const Ring& ring, const HopperParams& launch, const WorkTile& work,
+                                   PipelineState& state) {
   const int lane = lane_index();
-  await_previous_kernel();
-  PipelineState state;
-  scheduler.for_each([&](const WorkTile& work) {
-    for_each_k_tile(work, ring, state, [&](int k_tile) {
-      const ptx::Mbarrier full = ring.acquire(state);
-      const StageScales scales{ring.scales(state.slot), Tokens};
+  for_each_k_tile(work, ring, state, [&](int k_tile) {
+    const ptx::Mbarrier full = ring.acquire(state);
+    const StageScales scales{ring.scales(state.slot), Tokens};
 #pragma unroll 1
-      for (int token = lane; token < launch.plan.box_tokens; token += kWarpSize) {
-        scales.load_token(launch.params.block_scales, k_tile, token, work.first_token + token);
-      }
-      scales.load_tiles(launch, work, k_tile, lane);
-      full.arrive_after_cp_async();
-    });
+    for (int token = lane; token < launch.plan.box_tokens; token += kWarpSize) {
+      scales.load_token(launch.params.block_scales, k_tile, token, work.first_token + token);
+    }
+    scales.load_tiles(launch, work, k_tile, lane);
+    full.arrive_after_cp_async();
   });
-  ptx::cp_async_wait_all();
-  return state;
 }
 
 }  // namespace nibblebench::gemm

@@ -4,7 +4,7 @@
 
 #include <climits>
 
-#include "nibblebench/gemm/epilogue/gating.cuh"
+#include "nibblebench/gemm/epilogue/experts.cuh"
 #include "nibblebench/gemm/heuristics/grouped_tiling.hpp"
 #include "nibblebench/gemm/mainloop/gemv.cuh"
 #include "nibblebench/gemm/mainloop/routed.hpp"
@@ -79,7 +79,7 @@ __global__ void __maxnreg__(routed_gemv_registers(WarpTiles* kWarpChannels, Form
   }
   const E epilogue = E::of(params, 0);
   std::uint32_t pair[] = {epilogue.round(sum.x, sum.y)};
-  ExpertWriter(params.y, first_channel + 2 * lane, row + 1).finish(epilogue, row, 0, pair);
+  ColumnWriter(params.y, first_channel + 2 * lane, row + 1).finish(epilogue, row, 0, pair);
 }
 
 }  // namespace nibblebench::gemm

@@ -9,7 +9,7 @@ namespace nibblebench::gemm {
 template <class Format, class E, class Scheduler, int Tokens, int Tiles>
 __device__ inline void consume(const HopperParams& launch, const Ring& ring, std::uint8_t* shared,
                                const ThreadCoord& coord) {
-  using Loop = Consumer<Format, Tiles>;
+  using Loop = Consumer<Format, Tiles, can_borrow_slots(Tokens)>;
   const Params& params = launch.params;
   const Plan& plan = launch.plan;
   Loop loop(ring, launch, coord);
@@ -27,12 +27,8 @@ __device__ inline void consume(const HopperParams& launch, const Ring& ring, std
       if (!scheduler.schedule().finishes(work)) return fixup.send(acc, coord);
       fixup.add_to(acc, work, loop.state, coord);
     }
-    if constexpr (can_store_directly(Tokens, Tiles)) {
-      if (plan.tiling.direct) return store_directly(acc, epilogue, params.y, work, coord);
-    }
-    const CUtensorMap* y_map =
-        plan.maps_y ? &launch.y_maps[work.first_token == plan.last_first_token ? 1 : 0] : nullptr;
-    stage_and_store(acc, ring, epilogue, params.y, y_map, work, coord);
+    loop.template with_room_for_outputs<Tokens>(
+        [&](std::uint32_t room) { stage_and_store(acc, room, epilogue, launch, work, coord); });
   });
   ptx::tma_store_wait_read();  // shared memory must outlive them
 }
@@ -42,18 +38,37 @@ template <class Format, class Scheduler, int Tokens>
 __device__ inline void produce(const HopperParams& launch, const Ring& ring, int producer) {
   const Scheduler scheduler(launch.params, launch.plan);
   const Fixup fixup(launch.params, launch.plan, scheduler.schedule(), ring);
+  PipelineState state;
+  // After a tile's k-tiles come the stages of any fixup, which only the last tile has, and then its outputs' slots.
+  const auto walk = [&](const auto& load_tile, const auto& load_fixup) {
+    int owed = 0;
+    const auto lend_slots = [&] {
+#pragma unroll 1
+      for (; can_borrow_slots(Tokens) && owed > 0; --owed, state.advance(1, ring.stages)) ring.acquire(state).arrive();
+    };
+    scheduler.for_each([&](const WorkTile& work) {
+      lend_slots();
+      load_tile(work);
+      if (can_borrow_slots(Tokens) && scheduler.schedule().finishes(work)) owed = output_slots(launch.plan.tiling);
+    });
+    load_fixup();
+    lend_slots();
+  };
+  const auto pass_fixup = [&] { fixup.pass(state); };
   if (producer == 0) {
     if (!ptx::elect_one()) return;
-    PipelineState state;
-    scheduler.for_each(
-        [&](const WorkTile& work) { load_weights<Format::kTraits.row_major>(ring, launch, work, state); });
-    fixup.pass(state);
+    walk([&](const WorkTile& work) { load_weights<Format::kTraits.row_major>(ring, launch, work, state); }, pass_fixup);
   } else if (producer == 1) {
-    if (ptx::elect_one()) fixup.load(produce_activations(ring, launch, scheduler), Tokens);
+    if (!ptx::elect_one()) return;
+    await_previous_kernel();
+    walk([&](const WorkTile& work) { load_activations(ring, launch, work, state); },
+         [&] { fixup.load(state, Tokens); });
   } else if (producer == 2) {
     fixup.announce();
   } else if constexpr (Format::kTraits.block_scales) {
-    fixup.pass(produce_scales<Tokens>(ring, launch, scheduler));
+    await_previous_kernel();
+    walk([&](const WorkTile& work) { load_scales<Tokens>(ring, launch, work, state); }, pass_fixup);
+    ptx::cp_async_wait_all();
   }
 }
 

@@ -2,7 +2,7 @@
 // product reads twice the bytes per cycle of a 16-bit one, so pairs of SMs share their weights: each block of a cluster
 // loads half of them, for both. A block has 128 tokens by 256 channels, and each consumer warpgroup half of the tokens.
 #include "nibblebench/gemm/cuda/kernels.hpp"
-#include "nibblebench/gemm/epilogue/epilogue.cuh"
+#include "nibblebench/gemm/epilogue/writers.cuh"
 #include "nibblebench/gemm/mainloop/ring_sm90.cuh"
 #include "nibblebench/gemm/scheduler/plan.hpp"
 #include "nibblebench/ptx/cluster.cuh"
@@ -149,23 +149,26 @@ class TileWriter {
         pairs[i] = epilogue_.affine(terms, quad[0], quad[1], token_scales_[0]);
         pairs[4 + i] = epilogue_.affine(terms, quad[2], quad[3], token_scales_[1]);
       }
-      if (!epilogue_.is_affine()) epilogue_.activate(pairs);
-      store_eight(token_, first_channel_ + 8 * holder, pairs, aligned);
-      store_eight(token_ + 8, first_channel_ + 8 * holder, pairs + 4, aligned);
+      const int channel = first_channel_ + 8 * holder;
+      const uint4 vectors[] = {{pairs[0], pairs[1], pairs[2], pairs[3]}, {pairs[4], pairs[5], pairs[6], pairs[7]}};
+      if (!aligned) {
+        finish_pairs(channel, vectors[0], vectors[1]);
+      } else if (channel < y_.cols && token_ < y_.rows) {
+        finish_vectors(epilogue_, y_, token_, 8, token_ + 8 < y_.rows ? 2 : 1, channel, vectors);
+      }
     }
   }
 
  private:
-  __device__ void store_eight(int token, int channel, const std::uint32_t* pairs, bool aligned) const {
-    const int count = token < y_.rows ? static_cast<int>(y_.cols) - channel : 0;
-    std::uint16_t* to = static_cast<std::uint16_t*>(y_.data) + token * y_.stride + channel;
-    if (aligned) {
-      if (count > 0) *reinterpret_cast<uint4*>(to) = {pairs[0], pairs[1], pairs[2], pairs[3]};
-      return;
-    }
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (i < count) to[i] = static_cast<std::uint16_t>(pairs[i / 2] >> (i % 2 * 16));
+  __device__ void finish_pairs(int channel, uint4 first, uint4 second) const {
+#pragma unroll 1
+    for (int i = 0; i < 4; ++i) {
+      const ColumnWriter writer(y_, channel + 2 * i, static_cast<int>(y_.rows));
+      std::uint32_t pairs[] = {first.x, second.x};
+      writer.finish(epilogue_, token_, 8, pairs,
+                    {writer.residual(epilogue_, token_), writer.residual(epilogue_, token_ + 8)});
+      first = {first.y, first.z, first.w};
+      second = {second.y, second.z, second.w};
     }
   }
 
@@ -189,7 +192,7 @@ __device__ inline void consume(const Ring& ring, const HopperParams& launch, int
     const TileWriter writer(params, first_token + 16 * warp + lane / 4, first_channel, lane);
     Accumulators<Accumulator> acc = {};
     multiply(acc, ring, state, stages_along_k(params), warp / 4, lane);
-    writer.store(acc, launch.plan.maps_y);
+    writer.store(acc, launch.plan.aligned_y);
   });
 }
 

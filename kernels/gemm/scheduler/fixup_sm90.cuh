@@ -39,7 +39,7 @@ class Fixup {
 
   /// For the producer of activations, after its last tile. It has waited for the previous kernel, whose flags are then
   /// clear.
-  __device__ void load(PipelineState state, int tokens) const {
+  __device__ void load(PipelineState& state, int tokens) const {
     const int bytes = tokens * kKTileBytes;
     for_each_stage(schedule_.last_of_run(own()), state, [&](int peer, int tile) {
       if (tile == 0) lower_flag(peer);
@@ -48,7 +48,7 @@ class Fixup {
   }
 
   /// For the other producers, which have nothing for these stages.
-  __device__ void pass(PipelineState state) const {
+  __device__ void pass(PipelineState& state) const {
     for_each_stage(schedule_.last_of_run(own()), state,
                    [&](int /*peer*/, int /*tile*/) { ring_.acquire(state).arrive(); });
   }

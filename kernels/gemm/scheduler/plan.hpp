@@ -15,6 +15,7 @@ struct Plan {
   Divisor slice_warpgroups;  ///< In each k-slice.
   int box_tokens;            ///< A tile's, or all of them if they are fewer.
   int last_first_token;
+  bool aligned_y;     ///< Whether y and any residual have aligned rows.
   bool maps_y;        ///< Whether the TMA stores y.
   bool drains;        ///< See drains_each_k_tile.
   int staged_tokens;  ///< How many tokens' outputs the grouped kernel lays out in shared memory at a time.

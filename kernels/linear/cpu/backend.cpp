@@ -15,26 +15,28 @@ namespace {
 using quant::Range;
 
 /// `scales` is null where the product takes values.
-void normalize_and_quantize(const Problem& problem, const Arguments& arguments, View staged, float* scales,
-                            int threads) {
-  const Format format = activations_at(problem, staged.rows);
-  const auto row = [&](std::int64_t token) { return std::span(staged.row<float>(token), problem.k); };
+void normalize_and_quantize(const Step& step, const Operands& operands, View staged, float* scales, int threads) {
+  const Format format = activations_at(step, staged.rows);
+  const auto row = [&](std::int64_t token) { return std::span(staged.row<float>(token), step.k); };
   const bool per_tensor = format.quantized() && format.group == kPerTensor && format.static_scale == 0;
-  const bool one_pass = problem.fused && !per_tensor;
+  const bool one_pass = step.fused && !per_tensor;
   Range whole;
   const auto quantize_row = [&](std::int64_t token) {
     if (scales != nullptr) {
       const Range range = per_tensor ? whole : quant::cpu::range_of(row(token));
-      scales[token] = quant::cpu::round_to_numbers(row(token), format, problem.dtype, range);
+      scales[token] = quant::cpu::round_to_numbers(row(token), format, step.dtype, range);
     } else if (per_tensor) {
-      quant::cpu::round_to_codes(row(token), format, problem.dtype, whole);
+      quant::cpu::round_to_codes(row(token), format, step.dtype, whole);
     } else if (format.quantized()) {
-      quant::cpu::round_to_codes(row(token), format, problem.dtype);
+      quant::cpu::round_to_codes(row(token), format, step.dtype);
     }
   };
   simd::for_each_row(staged, threads, [&](std::int64_t token) {
-    simd::load_row(arguments.x.slice_rows(token, 1), row(token).data());
-    if (problem.has_norm()) *arguments.moments.row<Moments>(token) = quant::cpu::normalize(row(token), problem.dtype);
+    simd::load_row(operands.x.slice_rows(token, 1), row(token).data());
+    if (step.norm) {
+      const quant::Norm norm{step.norm->centres, step.norm->epsilon, operands.norm_weight};
+      *operands.moments.row<Moments>(token) = quant::cpu::normalize(row(token), step.dtype, norm);
+    }
     if (one_pass) quantize_row(token);
     if (!per_tensor) return;
     const Range range = quant::cpu::range_of(row(token));
@@ -44,54 +46,52 @@ void normalize_and_quantize(const Problem& problem, const Arguments& arguments, 
   if (!one_pass) simd::for_each_row(staged, threads, quantize_row);
 }
 
-void take_quantized(const Problem& problem, const Arguments& arguments, View staged, float* scales, int threads) {
-  const std::int64_t length = packed_activations(problem).group_length(problem.k);
+void take_quantized(const Step& step, const Operands& operands, View staged, float* scales, int threads) {
+  const std::int64_t length = packed_activations(step).group_length(step.k);
   simd::for_each_row(staged, threads, [&](std::int64_t token) {
-    const auto* const given = arguments.x_scales.row<float>(token);
+    const auto* const given = operands.x_scales.row<float>(token);
     if (scales != nullptr) scales[token] = *given;
-    for (std::int64_t k = 0; k < problem.k; ++k) {
-      staged.row<float>(token)[k] = load(arguments.x, token, k) * (scales != nullptr ? 1 : given[k / length]);
+    for (std::int64_t k = 0; k < step.k; ++k) {
+      staged.row<float>(token)[k] = load(operands.x, token, k) * (scales != nullptr ? 1 : given[k / length]);
     }
   });
 }
 
 /// Of x as the product takes it, unless that is x itself, and then of a scale for each token.
-std::size_t staged_bytes(const Problem& problem, std::int64_t m) {
-  if (!problem.has_norm() && !activations_at(problem, m).quantized()) return 0;
-  return aligned_size(static_cast<std::int64_t>(checked_bytes(DType::f32, m, problem.k + 1)));
+std::size_t staged_bytes(const Step& step, std::int64_t m) {
+  if (!step.norm && !activations_at(step, m).quantized()) return 0;
+  return aligned_size(static_cast<std::int64_t>(checked_bytes(DType::f32, m, step.k + 1)));
 }
 
 }  // namespace
 
-Prepared prepare(const DeviceInfo& info, const Problem& problem, const gemm::Layout& layout, const Config& config) {
-  const Config chosen = gemm::choose(info, layout, {problem.m}, config).config;
-  const auto launch = [=](const Arguments& arguments, Stream stream) {
-    const std::int64_t m = arguments.x.rows;
+Launcher prepare(const DeviceInfo& info, const Step& step, const gemm::Layout& layout, const Config& config) {
+  const Config chosen = gemm::choose(info, layout, {step.m}, config).config;
+  const auto launch = [=](const Operands& operands, Stream stream) {
+    const std::int64_t m = operands.x.rows;
     const int threads = std::max(stream.threads, 1);
-    const std::size_t used = staged_bytes(problem, m);
-    const View staged{arguments.workspace.data, DType::f32, m, problem.k};
-    const bool as_numbers = activations_at(problem, m).code == Code::integer;
+    const Ending ending(step, step.fused);
+    const std::size_t used = staged_bytes(step, m);
+    std::byte* const workspace = operands.workspace.row<std::byte>() + ending.workspace_bytes(m);
+    const View staged{workspace, DType::f32, m, step.k};
+    const bool as_numbers = activations_at(step, m).code == Code::integer;
     float* const scales = as_numbers ? staged.row<float>(m) : nullptr;
     if (used > 0) {
-      (arguments.x_scales.empty() ? normalize_and_quantize : take_quantized)(problem, arguments, staged, scales,
-                                                                             threads);
+      (operands.x_scales.empty() ? normalize_and_quantize : take_quantized)(step, operands, staged, scales, threads);
     }
-    gemm::multiply(info, layout,
-                   {.x = used > 0 ? staged : arguments.x,
-                    .weights = arguments.weights.data,
-                    .bias = arguments.bias,
-                    .y = arguments.y,
-                    .workspace = arguments.workspace.row<std::byte>() + used,
-                    .x_scales = {scales},
-                    .activation = fused_activation(problem)},
-                   stream, m == problem.m ? chosen : "");
-    if (fused_activation(problem) != problem.output_activation()) {
-      gemm::activate(info.kind, problem.output_activation(), arguments.y, arguments.y, stream);
-    }
+    const gemm::Arguments product{.x = used > 0 ? staged : operands.x,
+                                  .weights = operands.weights.data,
+                                  .bias = operands.bias,
+                                  .workspace = workspace + used,
+                                  .x_scales = {scales}};
+    gemm::multiply(info, layout, ending.completed(product, operands), stream, m == step.m ? chosen : "");
+    ending.finish(info.kind, operands, stream);
   };
-  return {.config = chosen, .launch = launch, .workspace_for = [=](std::int64_t m) {
-            return staged_bytes(problem, m) + gemm::workspace_bytes(info, layout, {nullptr, DType::f32, m, problem.k});
-          }};
+  const auto workspace_for = [=](std::int64_t m) {
+    return Ending(step, step.fused).workspace_bytes(m) + staged_bytes(step, m) +
+           gemm::workspace_bytes(info, layout, {nullptr, DType::f32, m, step.k});
+  };
+  return {{chosen}, launch, workspace_for};
 }
 
 }  // namespace nibblebench::linear::cpu

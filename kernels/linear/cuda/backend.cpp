@@ -22,10 +22,13 @@ gemm::Layout layout_at(gemm::Layout layout, const Problem& problem, std::int64_t
   return layout;
 }
 
+bool ends_in_epilogue(const Step& step) {
+  return step.fused && !(step.combines() && step.recipe.sparsity == Sparsity::block);
+}
+
 /// For an x whose first row is aligned.
-gemm::Call call_of(const Problem& problem) {
-  const bool after_pass = problem.has_norm() || problem.activations().quantized() || problem.k % 8 != 0;
-  return {problem.m, after_pass, fused_activation(problem) != Activation::none};
+gemm::Call call_of(const Step& step, std::int64_t m) {
+  return {m, step.norm || activations_at(step, m).quantized() || step.k % 8 != 0};
 }
 
 /// On Hopper, cuBLASLt wins only once its 128x128 tiles nearly fill the GPU, except with a scale per tensor. With a
@@ -40,74 +43,83 @@ bool prefers_library(const DeviceInfo& info, const gemm::Layout& layout, const g
   return call.m > kSide && fills && !gemm::choose(info, layout, call).config.starts_with("wide");
 }
 
-void finish(const Problem& problem, Activation applied, View y, Stream stream) {
-  stream.overlap = true;
-  if (applied != problem.output_activation())
-    gemm::activate(DeviceKind::cuda, problem.output_activation(), y, y, stream);
-}
-
-/// The workspace has the stages' part, and then the product's.
+/// The workspace has the ending's part, the stages', and then the product's.
 class QuantizedLayer {
  public:
-  QuantizedLayer(DeviceInfo info, Problem problem, const gemm::Layout& layout, const Config& config)
-      : info_(std::move(info)), problem_(std::move(problem)), layout_(layout) {
+  QuantizedLayer(DeviceInfo info, Step step, const gemm::Layout& layout, const Config& config)
+      : info_(std::move(info)), step_(std::move(step)), layout_(layout) {
     if (LibraryProduct::may_take(info_, layout_)) library_.emplace(info_, layout_);
-    const bool wanted =
-        config.empty() ? library_ && prefers_library(info_, layout_, call_of(problem_)) : config == kCublasLt;
-    if (wanted && library_takes_problem()) {
+    const gemm::Call call = call_of(step_, step_.m);
+    const bool wanted = config.empty() ? library_ && prefers_library(info_, layout_, call) : config == kCublasLt;
+    if (wanted && library_takes_step()) {
       choice_ = {.config = Config(kCublasLt), .fp8_sums = true};
     } else if (config == kCublasLt) {
       throw InputError("cuBLASLt has no fp8 kernel for this problem");
     } else {
-      choice_ = gemm::choose(info_, layout_at(layout_, problem_, problem_.m), call_of(problem_), config);
+      choice_ = gemm::choose(info_, layout_at(layout_, step_, step_.m), call, config);
     }
   }
 
   [[nodiscard]] const gemm::Choice& choice() const { return choice_; }
 
   [[nodiscard]] std::size_t workspace_bytes(std::int64_t m) const {
-    const Stages stages(problem_, m, layout_.input);
-    const std::size_t own = gemm::workspace_bytes(info_, layout_at(layout_, problem_, m), stages.product_shape());
-    const bool may_use_library = library_ && (m > kMostOwnFp8Tokens || choice_.config == kCublasLt);
-    return stages.workspace_bytes() + std::max<std::size_t>(own, may_use_library ? kCublasWorkspaceBytes : 0);
+    const Stages stages(step_, m, layout_);
+    const std::size_t own = gemm::workspace_bytes(info_, layout_at(layout_, step_, m), stages.product_shape());
+    return ending_bytes(m) + stages.workspace_bytes() +
+           std::max<std::size_t>(own, may_use_library(m) ? kCublasWorkspaceBytes : 0);
   }
 
-  void launch(const Arguments& arguments, Stream stream) const {
+  void launch(const Operands& operands, Stream stream) const {
     stream = stream.on(info_);
-    const std::int64_t m = arguments.x.rows;
-    const Stages stages(problem_, m, layout_.input);
-    const ProductInput input = stages.enqueue(arguments, stream);
-    void* const workspace = arguments.workspace.row<std::byte>() + stages.workspace_bytes();
-    const Activation activation = fused_activation(problem_);
-    const std::string_view config = m == problem_.m ? std::string_view(choice_.config) : "";
+    const std::int64_t m = operands.x.rows;
+    const Stages stages(step_, m, layout_);
+    std::byte* const staged = operands.workspace.row<std::byte>() + ending_bytes(m);
+    const ProductInput input = stages.enqueue(operands, staged, stream);
+    const gemm::Arguments product{.x = input.x,
+                                  .weights = operands.weights.data,
+                                  .bias = operands.bias,
+                                  .workspace = staged + stages.workspace_bytes(),
+                                  .x_scales = input.scales,
+                                  .after_pass = input.after_pass};
+    const std::string_view config = m == step_.m ? std::string_view(choice_.config) : "";
     const bool wants_library =
-        config.empty()
-            ? library_ && prefers_library(info_, layout_, {m, input.after_pass, activation != Activation::none})
-            : config == kCublasLt;
-    if (wants_library && library_->takes(input, arguments)) {
-      library_->multiply(input, arguments, workspace);
-      return finish(problem_, Activation::none, arguments.y, stream);
+        config.empty() ? library_ && prefers_library(info_, layout_, call_of(step_, m)) : config == kCublasLt;
+    if (wants_library) {
+      const Ending ending(step_, false);
+      Arguments plain = operands;
+      plain.y = ending.sums(operands);
+      if (library_->takes(input, plain)) {
+        library_->multiply(input, plain, product.workspace);
+        return ending.finish(info_.kind, operands, stream);
+      }
     }
-    gemm::multiply(info_, layout_at(layout_, problem_, m),
-                   {input.x, arguments.weights.data, arguments.bias, arguments.y, workspace, input.scales, activation,
-                    input.after_pass},
-                   input.stream, wants_library ? "" : config);
-    finish(problem_, activation, arguments.y, stream);
-  }
-
-  /// With operands that are aligned and contiguous.
-  [[nodiscard]] bool library_takes_problem() const {
-    const ProductInput input{.x = Stages(problem_, problem_.m, layout_.input).product_shape(),
-                             .scales = {nullptr, 1, problem_.m},
-                             .one_scale = problem_.activations().group == kPerTensor};
-    const Arguments shapes{.y = {nullptr, problem_.dtype, problem_.m, problem_.n},
-                           .bias = {nullptr, problem_.dtype, problem_.bias ? 1 : 0, problem_.n}};
-    return library_ && library_->takes(input, shapes);
+    const Ending ending(step_, ends_in_epilogue(step_));
+    gemm::multiply(info_, layout_at(layout_, step_, m), ending.completed(product, operands), input.stream,
+                   wants_library ? "" : config);
+    ending.finish(info_.kind, operands, stream);
   }
 
  private:
+  [[nodiscard]] bool may_use_library(std::int64_t m) const {
+    return library_ && (m > kMostOwnFp8Tokens || choice_.config == kCublasLt);
+  }
+
+  [[nodiscard]] std::size_t ending_bytes(std::int64_t m) const {
+    return Ending(step_, ends_in_epilogue(step_) && !may_use_library(m)).workspace_bytes(m);
+  }
+
+  /// With operands that are aligned and contiguous.
+  [[nodiscard]] bool library_takes_step() const {
+    const ProductInput input{.x = Stages(step_, step_.m, layout_).product_shape(),
+                             .scales = {nullptr, 1, step_.m},
+                             .one_scale = step_.activations().group == kPerTensor};
+    const Arguments shapes{.y = {nullptr, step_.dtype, step_.m, step_.n},
+                           .bias = {nullptr, step_.dtype, step_.bias ? 1 : 0, step_.n}};
+    return library_ && library_->takes(input, shapes);
+  }
+
   DeviceInfo info_;
-  Problem problem_;
+  Step step_;
   gemm::Layout layout_;
   std::optional<LibraryProduct> library_;
   gemm::Choice choice_;
@@ -119,50 +131,48 @@ bool is_baseline(const Problem& problem) {
   return !problem.recipe.weights.quantized() && problem.recipe.sparsity == Sparsity::none;
 }
 
-Prepared prepare_baseline(Device& device, const Problem& problem, const Quantized& weights, const Config& config) {
-  const dense::Prepared product = dense::prepare(device, weights.codes, problem.m, config);
-  const auto staged_bytes = [problem](std::int64_t m) {
-    return problem.has_norm() ? Stages(problem, m, gemm::Input::values).workspace_bytes() : 0;
+Launcher prepare_baseline(Device& device, const Step& step, const Tensor& w, const Config& config) {
+  const dense::Prepared product = dense::prepare(device, w, step.m, config);
+  const auto own_bytes = [step](std::int64_t m) {
+    return Ending(step, false).workspace_bytes(m) + (step.norm ? Stages(step, m, {}).workspace_bytes() : 0);
   };
-  const auto launch = [=, info = device.info(), multiply = product.launch](const Arguments& arguments, Stream stream) {
-    ConstView x = arguments.x;  // cuBLAS takes any alignment.
-    if (problem.has_norm()) x = Stages(problem, x.rows, gemm::Input::values).enqueue(arguments, stream.on(info)).x;
-    const auto staged = static_cast<std::int64_t>(staged_bytes(x.rows));
-    const View scratch = arguments.workspace.slice_cols(staged, arguments.workspace.cols - staged);
-    multiply({x.slice_cols(0, problem.k), arguments.weights, arguments.y, scratch, arguments.bias}, stream);
-    finish(problem, Activation::none, arguments.y, stream.on(info));
+  const auto launch = [=, info = device.info(), multiply = product.launch](const Operands& operands, Stream stream) {
+    const Ending ending(step, false);
+    ConstView x = operands.x;  // cuBLAS takes any alignment.
+    std::byte* const staged = operands.workspace.row<std::byte>() + ending.workspace_bytes(x.rows);
+    if (step.norm) x = Stages(step, x.rows, {}).enqueue(operands, staged, stream.on(info)).x;
+    const auto used = static_cast<std::int64_t>(own_bytes(x.rows));
+    const View scratch = operands.workspace.slice_cols(used, operands.workspace.cols - used);
+    multiply({x.slice_cols(0, step.k), operands.weights, ending.sums(operands), scratch, operands.bias}, stream);
+    ending.finish(info.kind, operands, stream.on(info));
   };
-  return {
-      .weights = product.weights,
-      .config = product.config,
-      .launch = launch,
-      .workspace_for = [=, scratch = product.workspace_bytes](std::int64_t m) { return staged_bytes(m) + scratch; }};
+  return {{product.config},
+          launch,
+          [=, scratch = product.workspace_bytes](std::int64_t m) { return own_bytes(m) + scratch; },
+          product.weights};
 }
 
 Refusal refusal(const DeviceInfo& info, const Problem& problem) {
   return is_baseline(problem) ? std::nullopt : gemm::refusal(layout_for(info, problem));
 }
 
-std::vector<Config> configs(const DeviceInfo& info, const Problem& problem) {
-  if (is_baseline(problem)) return {};
-  const gemm::Layout layout = layout_at(layout_for(info, problem), problem, problem.m);
-  std::vector<Config> all = gemm::configs(info, layout, call_of(problem));
-  const bool whole_vectors = layout.format.group < 0 || problem.m % 4 == 0;
+std::vector<Config> configs(const DeviceInfo& info, const Step& step) {
+  if (is_baseline(step)) return {};
+  gemm::Layout layout = layout_at(layout_for(info, step), step, step.m);
+  layout.gated = step.gating.has_value();
+  const gemm::Call call = call_of(step, step.m);
+  std::vector<Config> all = gemm::configs(info, layout, call);
+  const bool whole_vectors = layout.format.group < 0 || step.m % 4 == 0;
   if (LibraryProduct::may_take(info, layout) && whole_vectors) {
-    all.emplace(all.begin() + (prefers_library(info, layout, call_of(problem)) ? 0 : 1), kCublasLt);
+    all.emplace(all.begin() + (prefers_library(info, layout, call) ? 0 : 1), kCublasLt);
   }
   return all;
 }
 
-Prepared prepare(const DeviceInfo& info, const Problem& problem, const gemm::Layout& layout, const Config& config) {
-  const auto layer = std::make_shared<const QuantizedLayer>(info, problem, layout, config);
-  const gemm::Choice& choice = layer->choice();
-  return {.rounding = choice.rounding,
-          .fp8_sums = choice.fp8_sums,
-          .config = choice.config,
-          .launch = [layer](const Arguments& arguments, Stream stream) { layer->launch(arguments, stream); },
-          .workspace_for = [layer](std::int64_t m) { return layer->workspace_bytes(m); },
-          .fallback = choice.fallback};
+Launcher prepare(const DeviceInfo& info, const Step& step, const gemm::Layout& layout, const Config& config) {
+  const auto layer = std::make_shared<const QuantizedLayer>(info, step, layout, config);
+  return {layer->choice(), [layer](const Operands& operands, Stream stream) { layer->launch(operands, stream); },
+          [layer](std::int64_t m) { return layer->workspace_bytes(m); }};
 }
 
 }  // namespace nibblebench::linear::cuda

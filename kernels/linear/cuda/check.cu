@@ -5,5 +5,6 @@ namespace nibblebench {
 
 template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const SpanSummaries<linear::JudgeMoments>&);
 template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const linear::Normalize&);
+template void for_each_on_cuda(Stream, std::int64_t, std::int64_t, const SpanSummaries<linear::JudgeResidual>&);
 
 }  // namespace nibblebench

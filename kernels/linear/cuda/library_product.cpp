@@ -20,7 +20,8 @@ const T* or_any(const T* address) {
 
 bool LibraryProduct::may_take(const DeviceInfo& info, const gemm::Layout& layout) {
   return info.compute_capability >= kFirstWithFp8 && !info.portable && layout.is_dense(Code::e4m3) &&
-         layout.input == gemm::Input::e4m3 && layout.n % LtProduct::kAlignment == 0;
+         layout.input == gemm::Input::e4m3 && layout.n % LtProduct::kAlignment == 0 &&
+         !(layout.gated && layout.format.group > 0);
 }
 
 LibraryProduct::LibraryProduct(const DeviceInfo& info, const gemm::Layout& layout)
@@ -28,7 +29,8 @@ LibraryProduct::LibraryProduct(const DeviceInfo& info, const gemm::Layout& layou
 
 LtProduct::Operands LibraryProduct::operands_of(const ProductInput& input, const Arguments& arguments) const {
   const auto* const weights = or_any(arguments.weights.row<std::byte>());
-  Scaling scaling = input.one_scale && layout_.format.group == kPerTensor ? Scaling::tensor : Scaling::rows;
+  Scaling scaling =
+      input.one_scale && layout_.format.group == kPerTensor && !layout_.gated ? Scaling::tensor : Scaling::rows;
   if (layout_.format.group > 0) scaling = Scaling::blocks;
   return {input.x,
           {weights, DType::e4m3, layout_.n, input.x.cols, parts_.pitch},

@@ -18,23 +18,23 @@ struct ProductInput {
 /// For one token count.
 class Stages {
  public:
-  Stages(const Problem& problem, std::int64_t m, gemm::Input input);
+  Stages(const Step& step, std::int64_t m, const gemm::Layout& layout);
 
-  /// They use the start of the workspace. A multiple of 256.
+  /// A multiple of 256.
   [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
 
   /// The type and shape of ProductInput::x at their largest.
   [[nodiscard]] ConstView product_shape() const;
 
-  /// Enqueues the norm and the quantizer, as far as the problem has them. An x that needs neither is copied only if
+  /// Enqueues the norm and the quantizer, as far as the step has them. An x that needs neither is copied only if
   /// it is not aligned.
-  [[nodiscard]] ProductInput enqueue(const Arguments& arguments, Stream stream) const;
+  [[nodiscard]] ProductInput enqueue(const Operands& operands, std::byte* workspace, Stream stream) const;
 
  private:
-  [[nodiscard]] ProductInput take_quantized(const Arguments& arguments, Stream stream) const;
+  [[nodiscard]] ProductInput take_quantized(const Operands& operands, std::byte* workspace, Stream stream) const;
 
   Format format_;
-  bool has_norm_;
+  std::optional<quant::Norm> norm_;
   bool fused_;
   View values_;  ///< Shapes.
   View codes_;

@@ -49,25 +49,6 @@ Workspace workspace_of(const DeviceInfo& info, const Layout& layout, const Produ
           parts.bytes()};
 }
 
-void gate_row(const Gating& gating, const float* sums, View h) {
-  std::array<float, kRun> values;
-  for (std::int64_t first = 0; first < h.cols; first += kRun) {
-    const std::span run = std::span(values).first(std::min(kRun, h.cols - first));
-    const float* const pairs = sums + 2 * first;
-    const auto gate = [&](std::size_t i) { return gating.clamped_gate(pairs[2 * i]); };
-    if (gating.gated()) {
-      const bool erf = gating.kind == Gating::Kind::gelu;
-      for (std::size_t i = 0; i < run.size(); ++i)
-        run[i] = gate(i) * (gating.slope() + gating.curve() * gate(i) * gate(i));
-      simd::apply_activation(run, erf ? Activation::gelu : Activation::sigmoid);
-      for (std::size_t i = 0; i < run.size(); ++i) run[i] *= (erf ? 1 : gate(i)) * gating.up_factor(pairs[2 * i + 1]);
-    } else {
-      std::ranges::transform(sums + first, sums + first + run.size(), run.begin(), Gating::squared_relu<float>);
-    }
-    simd::store_row(run.data(), h.slice_cols(first, std::ssize(run)));
-  }
-}
-
 class Layer {
  public:
   Layer(const DeviceInfo& info, const Layout& layout, const Arguments& arguments, Stream stream,
@@ -104,7 +85,8 @@ class Layer {
       return arguments_.x.slice_rows(work_.slots.row<std::int32_t>()[first + row] / arguments_.topk_ids.cols, 1);
     });
     simd::for_each_row(inner, stream_.threads, [&](std::int64_t row) {
-      gate_row(layout_.gating, sums.row<float>(row), inner.slice_rows(row, 1));
+      const std::span h = simd::apply_gating(std::span(sums.row<float>(row), sums.cols), layout_.gating);
+      simd::store_row(h.data(), inner.slice_rows(row, 1));
     });
     multiply(products_.down, expert, work_.outputs.slice_rows(first, count),
              [&](std::int64_t row) { return inner.slice_rows(row, 1); });

@@ -93,8 +93,11 @@ class Layer {
         product.layout, planner_.packing(up),
         {x.values, product.weights_in(packed), product.biases_in(packed), y, work_.fixup.data, x.scales});
     params.groups = {work_.entry_count.row<int>(), work_.entries.row<gemm::ExpertRows>(),
-                     up ? work_.tokens.row<int>() : nullptr, up, layout_.gating};
-    const void* const kernel = kernel_for({planner_.packing(up).decoder, tiling});
+                     up ? work_.tokens.row<int>() : nullptr, up};
+    params.epilogue.gates = up && layout_.gating.gated();
+    params.epilogue.gating = layout_.gating;
+    const void* const kernel = kernel_for(
+        {planner_.packing(up).decoder, tiling, gemm::cuda::scales_sums(product.layout, planner_.packing(up), tiling)});
     if (tiling.kernel == Kernel::gemv) return launch_gemv(kernel, params, tiling);
     const gemm::TileOrder order{.band_tiles = Divisor(static_cast<int>(ceil_div(y.cols, tiling.channels))),
                                 .height = Divisor(tilings_.entry_tokens())};

@@ -12,10 +12,15 @@ const void* sm80_kernel<NIBBLEBENCH_SHARD>(const gemm::KernelKey& key) {
   using namespace gemm;
   return in_shard<NIBBLEBENCH_SHARD, NIBBLEBENCH_SM80_SHARDS>(key.decoder, [&]<class Format>() -> const void* {
     if constexpr (has_routed_gemv(Format::kTraits)) {
-      if (key.tiling.kernel == Kernel::gemv) {
-        return reinterpret_cast<const void*>(key.tiling.channels == kWarpChannels ? routed_gemv<Format, 1>
-                                                                                  : routed_gemv<Format, 2>);
+      const auto gemv_of = [&]<class F>() {
+        return reinterpret_cast<const void*>(key.tiling.channels == kWarpChannels ? routed_gemv<F, 1>
+                                                                                  : routed_gemv<F, 2>);
+      };
+      if constexpr (Format::kTraits.gemv_scales_sums) {
+        if (key.tiling.kernel == Kernel::gemv && key.scales_sums)
+          return gemv_of.template operator()<ScalingSums<Format>>();
       }
+      if (key.tiling.kernel == Kernel::gemv) return gemv_of.template operator()<Format>();
     }
     if constexpr (Format::kTraits.experts) {
       using E = ExpertEpilogue<typename Format::Output>;

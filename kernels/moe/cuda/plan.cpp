@@ -254,7 +254,8 @@ Choice choose(const DeviceInfo& info, const Layout& layout, const Call& call, st
   Choice choice{gemm::cuda::choice_of(info, planner.products().up.layout, planner.packing(true), tilings.up),
                 planner.workspace(nullptr).inner, tilings.sorted()};
   choice.config = text_of(tilings);
-  choice.down_rounding = planner.packing(false).geometry.rounding;
+  choice.down_rounding =
+      gemm::cuda::choice_of(info, planner.products().down.layout, planner.packing(false), tilings.down).rounding;
   choice.inner.cols = layout.inner;
   if (info.use_hopper() && tilings.up.kernel == Kernel::mma) choice.fallback = "portable kernel";
   return choice;

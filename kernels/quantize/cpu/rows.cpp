@@ -55,11 +55,13 @@ float central_moment(std::span<const float> row, float centre) {
   return static_cast<float>(total / static_cast<double>(row.size()));
 }
 
-Moments normalize_row(std::span<float> row, DType dtype) {
-  const float mean = central_moment<1>(row, 0);
-  const float inverse = 1 / std::sqrt(central_moment<2>(row, mean) + kNormEpsilon);
+Moments normalize_row(std::span<float> row, DType dtype, const Norm& norm) {
+  const float mean = norm.centres ? central_moment<1>(row, 0) : 0;
+  const float inverse = 1 / std::sqrt(central_moment<2>(row, mean) + norm.epsilon);
   const Precision round = Precision::of(dtype);
   transform(row, [=](Vector value) HWY_ATTR { return round(hn::Mul(hn::Sub(value, all(mean)), all(inverse))); });
+  for (std::int64_t k = 0; k < norm.weight.size(); ++k)
+    row[k] = round_to(dtype, times(row[k], load(norm.weight, 0, k)));
   return {mean, inverse};
 }
 
@@ -103,7 +105,9 @@ HWY_EXPORT(round_row_to_codes);
 
 }  // namespace
 
-Moments normalize(std::span<float> row, DType dtype) { return HWY_DYNAMIC_DISPATCH(normalize_row)(row, dtype); }
+Moments normalize(std::span<float> row, DType dtype, const Norm& norm) {
+  return HWY_DYNAMIC_DISPATCH(normalize_row)(row, dtype, norm);
+}
 
 Range range_of(std::span<const float> row) { return HWY_DYNAMIC_DISPATCH(range_of_row)(row); }
 

@@ -7,7 +7,7 @@
 
 namespace nibblebench::quant::cpu {
 
-Moments normalize(std::span<float> row, DType dtype);
+Moments normalize(std::span<float> row, DType dtype, const Norm& norm = {});
 
 Range range_of(std::span<const float> row);
 

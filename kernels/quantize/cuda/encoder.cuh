@@ -14,7 +14,8 @@ class Encoder {
  public:
   __device__ Encoder(const Format& format, Scaling scaling) : format_(format), scaling_(scaling) {}
 
-  __device__ void store(const Vector<T>& vector, Encoding encoding, void* row, int index) const {
+  __device__ void store(const Vector<T>& vector, const InputPass& pass, std::int64_t token, int index) const {
+    void* const row = pass.to.row<std::byte>(token);
     Values scaled = vector.values();
     if (format_.scale_type != ScaleType::layer) {
       const FloatDivisor scale{scaling_.scale, scaling_.inverse};
@@ -23,10 +24,12 @@ class Encoder {
       scaled = transform(scaled, [&](float value, int) { return times(value, scaling_.inverse); });
       if (!format_.wide) scaled = Vector<T>::rounded(scaled).values();
     }
-    if (encoding == Encoding::numbers) {
-      static_cast<Vector<__nv_bfloat16>*>(row)[index] = Vector<__nv_bfloat16>::rounded(numbers(scaled));
-    } else {
+    if (format_.group > 0 || size_of(pass.to.dtype) == 1) {
       static_cast<uint4*>(row)[index] = bytes(code_pairs(scaled));
+    } else if (pass.to.dtype == DType::f16) {
+      static_cast<Vector<__half>*>(row)[index] = Vector<__half>::rounded(numbers(scaled));
+    } else {
+      static_cast<Vector<__nv_bfloat16>*>(row)[index] = Vector<__nv_bfloat16>::rounded(numbers(scaled));
     }
   }
 

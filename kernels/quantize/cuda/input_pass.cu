@@ -1,6 +1,7 @@
 // A block takes a token. Its threads keep the start of the row in registers between stages, which is all of a row of
 // up to 16384 values; the rest is read again from the cache.
 #include "nibblebench/common/cuda/launch.cuh"
+#include "nibblebench/ptx/ld_st.cuh"
 #include "nibblebench/ptx/warp.cuh"
 #include "nibblebench/quantize/cuda/encoder.cuh"
 
@@ -50,8 +51,8 @@ struct Widen {
 template <class T>
 class Row {
  public:
-  __device__ Row(const ConstView& x, std::int64_t token)
-      : values_(static_cast<const T*>(x.data) + token * x.stride), length_(static_cast<int>(x.cols)) {
+  __device__ Row(const ConstView& x, std::int64_t token, const Norm& norm)
+      : norm_(norm), values_(static_cast<const T*>(x.data) + token * x.stride), length_(static_cast<int>(x.cols)) {
 #pragma unroll
     for (int i = 0; i < kThreadVectors; ++i) kept_[i] = load(index_of(i));
   }
@@ -74,7 +75,7 @@ class Row {
   __device__ Moments normalize() {
     // The second round mends the rounding of the first one's mean, which shows where the mean dwarfs the deviation.
 #pragma unroll 1
-    for (int round = 0; round < 2; ++round) moments_ = moments_around(moments_.mean);
+    for (int round = 0; round < (norm_.centres ? 2 : 1); ++round) moments_ = moments_around(moments_.mean);
     has_norm_ = true;
 #pragma unroll
     for (int i = 0; i < kThreadVectors; ++i) kept_[i] = normalized(kept_[i], index_of(i));
@@ -108,8 +109,12 @@ class Row {
   }
 
   [[nodiscard]] __device__ Vector<T> normalized(const Vector<T>& vector, int index) const {
-    return Vector<T>::rounded(transform(centred(vector, index, moments_.mean),
-                                        [&](float value, int) { return times(value, moments_.inverse_deviation); }));
+    const Vector<T> plain = Vector<T>::rounded(transform(centred(vector, index, moments_.mean), [&](float value, int) {
+      return times(value, moments_.inverse_deviation);
+    }));
+    if (norm_.weight.empty()) return plain;
+    const Values weights = Vector<T>::load(norm_.weight.row<T>() + index * kVectorSize, inputs_from(index)).values();
+    return Vector<T>::rounded(transform(plain.values(), [&](float value, int i) { return times(value, weights[i]); }));
   }
 
   [[nodiscard]] __device__ Moments moments_around(float centre) const {
@@ -121,13 +126,14 @@ class Row {
       sums = Add()(sums, part);
     });
     const float4 moments = reduce(sums, Add(), [&](float2 total) {
-      const float drift = total.x / static_cast<float>(length_);
+      const float drift = norm_.centres ? total.x / static_cast<float>(length_) : 0;
       const float variance = fmaxf(total.y / static_cast<float>(length_) - drift * drift, 0);
-      return float4{centre + drift, 1 / sqrtf(variance + kNormEpsilon)};
+      return float4{centre + drift, 1 / sqrtf(variance + norm_.epsilon)};
     });
     return {moments.x, moments.y};
   }
 
+  const Norm& norm_;
   const T* values_;
   int length_;
   Vector<T> kept_[kThreadVectors];
@@ -136,15 +142,20 @@ class Row {
 };
 
 // The next kernel loads its weights while this one runs.
-__device__ inline void begin_pass() {
+__device__ inline void begin_pass(const ConstView& norm_weight = {}) {
+  constexpr int kLineBytes = 128;
   ptx::pdl_launch_dependents();
+  if (threadIdx.x * kLineBytes < norm_weight.cols * size_of(norm_weight.dtype)) {
+    ptx::prefetch_l2(norm_weight.row<std::byte>() + threadIdx.x * kLineBytes);
+  }
   await_previous_kernel();
 }
 
-template <class T>
+// A kernel that cannot have a norm has registers to spare.
+template <class T, bool MayHaveNorm = true>
 __device__ inline Row<T> read_row(const InputPass& pass, std::int64_t token) {
-  Row<T> row(pass.x, token);
-  if (pass.moments != nullptr) {
+  Row<T> row(pass.x, token, pass.norm);
+  if (MayHaveNorm && pass.moments != nullptr) {
     const Moments moments = row.normalize();
     if (threadIdx.x == 0) pass.moments[token] = moments;
   }
@@ -153,14 +164,14 @@ __device__ inline Row<T> read_row(const InputPass& pass, std::int64_t token) {
 
 template <class T>
 __global__ void __launch_bounds__(kMostThreads) copy_rows(const __grid_constant__ InputPass pass) {
-  begin_pass();
+  begin_pass(pass.norm.weight);
   auto* to = reinterpret_cast<Vector<T>*>(pass.to.row<T>(blockIdx.x));
   read_row<T>(pass, blockIdx.x).for_each_vector([&](const Vector<T>& vector, int index) { to[index] = vector; });
 }
 
 template <class T>
 __global__ void __launch_bounds__(kMostThreads, 2) find_peaks(const __grid_constant__ InputPass pass) {
-  begin_pass();
+  begin_pass(pass.norm.weight);
   float2 range{};
 #pragma unroll 1
   for (std::int64_t token = blockIdx.x; token < pass.x.rows; token += gridDim.x) {
@@ -171,11 +182,11 @@ __global__ void __launch_bounds__(kMostThreads, 2) find_peaks(const __grid_const
 }
 
 // With `peaks`, the scale is that of the whole tensor.
-template <class T>
+template <class T, bool HasNorm>
 __global__ void __launch_bounds__(kMostThreads, 2) quantize_rows(const __grid_constant__ InputPass pass, int peaks) {
-  begin_pass();
+  begin_pass(HasNorm ? pass.norm.weight : ConstView());
   const std::int64_t token = gridDim.x - 1 - blockIdx.x;  // the last rows are the likeliest to be in L2 still
-  const Row<T> row = read_row<T>(pass, token);
+  const Row<T> row = read_row<T, HasNorm>(pass, token);
   float2 range = peaks == 0 ? row.range() : float2{};
   for (auto i = static_cast<int>(threadIdx.x); i < peaks; i += static_cast<int>(blockDim.x)) {
     range.y = fmaxf(range.y, pass.peaks[i]);
@@ -186,8 +197,7 @@ __global__ void __launch_bounds__(kMostThreads, 2) quantize_rows(const __grid_co
     return float4{found.scale, found.inverse, found.zero};
   });
   const Encoder<T> encoder(pass.format, {scaling.x, scaling.y, scaling.z});
-  void* to = pass.to.row<std::byte>(token);
-  row.for_each_vector([&](const Vector<T>& vector, int index) { encoder.store(vector, pass.encoding, to, index); });
+  row.for_each_vector([&](const Vector<T>& vector, int index) { encoder.store(vector, pass, token, index); });
 }
 
 // Eight neighbouring lanes have a group of 128, so it needs no barrier.
@@ -205,16 +215,17 @@ __device__ inline void quantize_in_group(const InputPass& pass, const Vector<T>&
   // With what is known here, the compiler drops the other rules.
   const Format format{.rule = Rule::fp8,
                       .code = Code::e4m3,
+                      .group = kGroupLanes * kVectorSize,
                       .least_scale = pass.format.least_scale,
                       .scale_type = pass.format.scale_type == ScaleType::e8m0 ? ScaleType::e8m0 : ScaleType::f32};
   const Scaling scaling = scaling_of(format, DType::f32, {-peak, peak});
   if (index % kGroupLanes == 0) pass.scales[index / kGroupLanes * pass.group_stride + token] = scaling.scale;
-  Encoder<T>(format, scaling).store(vector, Encoding::bytes, pass.to.row<std::byte>(token), index);
+  Encoder<T>(format, scaling).store(vector, pass, token, index);
 }
 
 template <class T>
 __global__ void __launch_bounds__(kMostThreads, 2) normalize_into_groups(const __grid_constant__ InputPass pass) {
-  begin_pass();
+  begin_pass(pass.norm.weight);
   read_row<T>(pass, blockIdx.x).template for_each_vector<true>([&](const Vector<T>& vector, int index) {
     quantize_in_group(pass, vector, blockIdx.x, index);
   });
@@ -265,7 +276,8 @@ void launch_as(const InputPass& pass, Stream stream) {
       launch(find_peaks<T>, shape_of(peaks, pass), stream, pass);
       stream.overlap = true;
     }
-    launch(quantize_rows<T>, shape_of(tokens, pass), stream, pass, peaks);
+    launch(pass.moments != nullptr ? quantize_rows<T, true> : quantize_rows<T, false>, shape_of(tokens, pass), stream,
+           pass, peaks);
   }
 }
 

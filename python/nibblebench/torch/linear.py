@@ -52,13 +52,17 @@ class Product(Packed):
             self.layout = _nibblebench.pack_linear(native, given, allocator)
         self.packed = allocator.tensor
         self.bias = given[1]["bias"].clone() if "bias" in given[1] else None
+        self.call = ops.LinearCall(self.packed, self.bias, self.layout)
         self.recipe = members[0].fields["recipe"]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if ops.needs_dispatcher(x):
             return ops.linear(x, self.packed, self.bias, self.layout)
         buffers = self._buffers  # an attribute would take a microsecond to find
-        return ops.run_linear(x, buffers["packed"], buffers["bias"], self.layout)
+        call = self.call
+        if call.packed is not buffers["packed"] or call.bias is not buffers["bias"]:  # as by offloading
+            call = ops.LinearCall(self.packed, self.bias, self.layout)
+        return call(x)
 
     def share(self, name: str, x: torch.Tensor) -> torch.Tensor:
         """One layer's outputs. The first layer to get an x computes them for all."""

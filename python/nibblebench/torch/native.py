@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,9 +47,9 @@ def view_of(name: str, tensor: torch.Tensor | None, device: torch.device) -> Vie
     number = DTYPE_NUMBERS.get(tensor.dtype)
     if number is None:
         raise InputError(f"{name} cannot be {tensor.dtype}")
-    shape = tensor.shape
+    shape = tuple(tensor.shape)  # slicing a torch.Size is slow
     if shape and tensor.is_contiguous():
-        return tensor.data_ptr(), number, shape[:-1].numel(), shape[-1], shape[-1]
+        return tensor.data_ptr(), number, math.prod(shape[:-1]), shape[-1], shape[-1]
     if len(shape) != 2 or tensor.stride(1) != 1:
         raise InputError(f"{name} must have at least one axis, and contiguous rows")
     return tensor.data_ptr(), number, shape[0], shape[1], tensor.stride(0)

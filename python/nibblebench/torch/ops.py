@@ -8,7 +8,9 @@ import _nibblebench
 import torch
 
 from nibblebench.torch.native import (
+    DTYPE_NUMBERS,
     LAYER_DTYPES,
+    NOTHING,
     InputError,
     as_matrix,
     info_at,
@@ -43,29 +45,45 @@ def _new_output(
     return x.new_empty((*x.shape[:-1], n), dtype=dtype)
 
 
+class LinearCall:
+    """x·wᵀ + bias, with all that does not depend on x worked out: an eager call is mostly Python's time."""
+
+    def __init__(self, packed: torch.Tensor, bias: torch.Tensor | None, layout: str) -> None:
+        self.packed, self.bias, self.layout = packed, bias, layout
+        self.device = packed.device
+        self.gpu = place_of(self.device) if packed.is_cuda else None  # a CPU's threads may change
+        self.n, self.dtype = _output_of(layout)
+        self.packed_shape = view_of("packed", packed, self.device)[1:]
+        self.bias_shape = view_of("bias", bias, self.device)[1:]
+
+    def __call__(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
+        packed, bias, device, n = self.packed, self.bias, self.device, self.n
+        place = self.gpu or place_of(device)
+        kernel = _linear_kernel(self.layout, place)
+        rows = x if x.is_contiguous() else as_matrix(x)
+        inputs = view_of("x", rows, device)
+        m = inputs[2]
+        y = packed.new_empty(*tuple(x.shape)[:-1], n, dtype=self.dtype)
+        size = kernel.workspace_bytes(m)
+        workspace = packed.new_empty(size)
+        scales = None if x_scales is None else x_scales.contiguous()
+        kernel.launch(
+            inputs,
+            (packed.data_ptr(), *self.packed_shape),
+            NOTHING if bias is None else (bias.data_ptr(), *self.bias_shape),
+            NOTHING if scales is None else view_of("x_scales", scales, device),
+            (y.data_ptr(), DTYPE_NUMBERS[self.dtype], m, n, n),
+            (workspace.data_ptr(), self.packed_shape[0], 1, size, size),
+            stream_at(place),
+        )
+        return y
+
+
 def run_linear(
     x: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None, layout: str, x_scales: torch.Tensor | None = None
 ) -> torch.Tensor:
     """x·wᵀ + bias. With `x_scales`, x is already quantized."""
-    device = packed.device
-    place = place_of(device)
-    kernel = _linear_kernel(layout, place)
-    rows = x if x.is_contiguous() else as_matrix(x)
-    inputs = view_of("x", rows, device)
-    y = _new_output(x, packed, bias, layout)
-    size = kernel.workspace_bytes(inputs[2])
-    workspace = packed.new_empty(size) if size else None
-    scales = None if x_scales is None else x_scales.contiguous()
-    kernel.launch(
-        inputs,
-        view_of("packed", packed, device),
-        view_of("bias", bias, device),
-        view_of("x_scales", scales, device),
-        view_of("y", y, device),
-        view_of("the workspace", workspace, device),
-        stream_at(place),
-    )
-    return y
+    return LinearCall(packed, bias, layout)(x, x_scales)
 
 
 def run_moe(

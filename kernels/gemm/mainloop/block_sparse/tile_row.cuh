@@ -58,8 +58,8 @@ __device__ inline void load_fragment(std::uint32_t (&a)[4], std::uint32_t addres
 template <class T, int TokenTiles>
 __device__ inline void store_warp_tile(const float (&acc)[TokenTiles][4], const Operands& operands, int first_channel,
                                        int first_token) {
-  store_from_registers<true>(acc, Epilogue<T>{operands.epilogue}, operands.y,
-                             {first_channel, first_token, static_cast<int>(operands.y.rows)});
+  store_from_registers(acc, Epilogue<T>{operands.epilogue}, operands.y,
+                       {first_channel, first_token, static_cast<int>(operands.y.rows)});
 }
 
 }  // namespace nibblebench::gemm::block_sparse
