@@ -118,6 +118,24 @@ Packed pack(Device& device, const quant::QuantizedView& weights, const Format& a
   return {layout, data};
 }
 
+bool has_panels(const DeviceInfo& info, const Layout& layout) {
+  const std::optional<cuda::Packing> packing = info.use_hopper() ? cuda::find_packing(layout) : std::nullopt;
+  return packing && packing->traits.row_major && packing->traits.widths != Widths::none && layout.experts == 1;
+}
+
+Tensor into_panels(Device& device, const Packed& packed) {
+  constexpr std::int64_t kPanelBytes = 128;
+  const WeightTiles tiles = cuda::packing_of(packed.layout).tiles;
+  const ConstView rows{packed.data.data, DType::u8, tiles.channels(), tiles.pitch()};
+  Tensor copy = device.upload(packed.data);  // for what follows the weights
+  for (std::int64_t first = 0; first < rows.cols; first += kPanelBytes) {
+    device.copy({copy.row<std::byte>() + first * rows.rows, DType::u8, rows.rows, kPanelBytes},
+                rows.slice_cols(first, kPanelBytes));
+  }
+  device.synchronize();
+  return copy;
+}
+
 std::vector<std::string> configs(const DeviceInfo& info, const Layout& layout, const Call& call) {
   return on_cpu(layout) ? simd::schedule_configs() : cuda::configs(info, layout, call);
 }

@@ -68,13 +68,21 @@ struct Packed {
 Packed pack(Device& device, const quant::QuantizedView& weights, const Format& activations = {},
             const quant::QuantizedView& odd = {});
 
+/// Row-major weights have a second packing for Hopper, in panels of 128 bytes of every row. Memory streams those
+/// faster, but only the kernel with A in registers reads them, which is the slower at many tokens.
+bool has_panels(const DeviceInfo& info, const Layout& layout);
+
+/// A copy in that packing, for calls that say `in_panels`. It is good on any stream.
+Tensor into_panels(Device& device, const Packed& packed);
+
 /// What, besides the layout, decides which kernel suits a call.
 struct Call {
   std::int64_t m = 1;       ///< At least 1.
   bool after_pass = false;  ///< The kernel before it makes x.
+  bool in_panels = false;
 };
 
-/// The settings that a tuner may try, the most promising first. They are legal whatever the weights' values.
+/// The settings that a tuner may try, the most promising first. They are accepted whatever the weights' values.
 std::vector<std::string> configs(const DeviceInfo& info, const Layout& layout, const Call& call);
 
 /// What runs, and how it computes.
@@ -113,6 +121,7 @@ struct Arguments {
   ConstView residual;            ///< Added to y, which it may be.
 
   ConstView next_weights;  ///< With a gating: the `tile_rows` of the product that follows, which may start to load.
+  bool in_panels = false;
 };
 
 /// What `multiply` needs for this x, or for fewer of its rows. Of x.data only the alignment counts, so it may be null.

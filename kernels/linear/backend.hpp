@@ -17,6 +17,7 @@ struct Step : Problem {
   std::optional<Gating> gating;  ///< N then counts both gates and up values.
   bool residual = false;
 
+  [[nodiscard]] bool follows_product() const { return residual; }
   [[nodiscard]] bool combines() const { return gating || residual; }
 };
 
@@ -106,6 +107,12 @@ namespace cuda {
 Refusal refusal(const DeviceInfo& info, const Problem& problem);
 std::vector<Config> configs(const DeviceInfo& info, const Step& step);
 Launcher prepare(const DeviceInfo& info, const Step& step, const gemm::Layout& layout, const Config& config);
+
+/// A config that starts with this asks for gemm::into_panels. Alone, it leaves the tiling to the rule.
+constexpr std::string_view kPanels = "panels";
+
+/// Whether the step may have such a config.
+bool has_panels(const DeviceInfo& info, const Step& step);
 
 /// cuBLAS multiplies these, as they are.
 bool is_baseline(const Problem& problem);

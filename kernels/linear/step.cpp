@@ -52,7 +52,8 @@ Launcher prepare_step(Device& device, const Step& step, const Quantized& weights
 #endif
   const gemm::Packed packed = gemm::pack(device, view_of(weights), packed_activations(step), view_of(up));
   Launcher launcher = prepare_step(device.info(), step, packed.layout, config);
-  launcher.weights = packed.data;
+  const bool in_panels = launcher.choice.config.starts_with(cuda::kPanels);
+  launcher.weights = in_panels ? gemm::into_panels(device, packed) : packed.data;
   launcher.tile_rows = gemm::tile_rows(packed.layout);
   return launcher;
 }

@@ -67,7 +67,7 @@ TEST_CASE("bad recipe flags are usage errors", "[cli][linear]") {
       {"--recipe=fp8", "are float8wo, float8dq-tensor, float8dq-row, float8dq-block\n"},
       {"--recipe=int4", "marlin-qqq, int4wo-32, int4wo-128"},
       {"--sparsity=semi", "semi-sparse"},
-      {"--layer=mlp", "ln_linear_sigmoid"},
+      {"--layer=attention", "ln_linear_sigmoid"},
       {"--block-density=nan", "at most 1"},
       {"--block-density=50%", "at most 1"}};
   for (const auto& [flag, advice] : mistakes) {

@@ -5,6 +5,7 @@
 
 #include "gemm/host_packing.hpp"
 #include "linear/support.hpp"
+#include "support/input_errors.hpp"
 
 namespace nibblebench::test::layers {
 namespace {
@@ -96,6 +97,20 @@ TEST_CASE("fp8 and int8 products stage their outputs in the ring, over several t
       check_config(gpu(), {parse_recipe(name), 700, 1408, 9000}, config);
     }
   }
+}
+
+TEST_CASE("int8 and fp8 weights in panels serve any token count", "[linear][cuda]") {
+  require_hopper();
+  for (const char* name : {"int8dq", "float8dq-tensor", "float8dq-row", "float8dq-block"}) {
+    for (const std::int64_t m : {1, 70, 2100}) check_config(gpu(), {parse_recipe(name), m, 1100, 4200}, "panels");
+  }
+  const auto prepare_with = [](const char* name, const Config& config) {
+    const Problem problem{parse_recipe(name), 1, 512, 64};
+    return prepare(gpu(), problem, make_inputs(gpu(), problem).weights, config);
+  };
+  CHECK(prepare_with("int8dq", "panels").config.starts_with("panels-"));
+  CHECK_REJECTED(prepare_with("int8dq", "panels-gemv-32x8"), "cannot read");
+  CHECK_REJECTED(prepare_with("int4wo-128", "panels"), "no packing in panels");
 }
 
 TEST_CASE("recipes that decode to 16 bits are right in tiles of 256 tokens", "[linear][cuda]") {

@@ -69,8 +69,8 @@ def test_fused_layers_keep_their_own_scales(device, recipe):
 
 def test_fused_layers_run_one_product_and_never_a_stale_one(monkeypatch):
     model = nb.torch.quantize_(tiny("llama"), "int8wo")
-    calls, run = [], nb.torch.ops.run_linear
-    monkeypatch.setattr(nb.torch.ops, "run_linear", lambda *arguments: calls.append(1) or run(*arguments))
+    calls, run = [], nb.torch.ops.LinearCall.__call__
+    monkeypatch.setattr(nb.torch.ops.LinearCall, "__call__", lambda *arguments: calls.append(1) or run(*arguments))
     logits(model)
     assert len(calls) == 2 * 4
     attention, x = model.model.layers[0].self_attn, torch.randn(2, 128)

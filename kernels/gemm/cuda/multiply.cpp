@@ -57,7 +57,7 @@ void launch_pair(const DeviceInfo& info, const Layout& layout, const Params& par
 }
 
 void launch_rs(const Task& task, const Layout& layout, const Params& params, const KernelKey& key, LaunchShape shape,
-               Stream stream) {
+               bool in_panels, Stream stream) {
   const Tiling& tiling = key.tiling;
   const View& y = params.y;
   HopperParams launch{.plan = {.tiling = tiling,
@@ -76,7 +76,7 @@ void launch_rs(const Task& task, const Layout& layout, const Params& params, con
   if (plan.maps_y && plan.last_first_token > 0)
     launch.y_maps[0] = map_boxes(y.slice_rows(0, plan.last_first_token), tiling.tokens);
   if (plan.maps_y) launch.y_maps[1] = map_boxes(y, tiling.tokens);
-  if (task.decoder.row_major) launch.weights_map = map_weight_tiles(row_major_weights(params, layout));
+  if (task.decoder.row_major) launch.weights_map = map_weight_tiles(row_major_weights(params, layout), in_panels);
   shape.grid = dim3(plan.schedule.blocks());
   shape.cluster = tiling.split;
   const void* const arguments[] = {&launch};
@@ -94,18 +94,19 @@ NextProduct next_product(const Task& task, const Tiling& tiling, ConstView next)
           bytes > 0 ? static_cast<int>(pieces * next.rows) : 0, bytes};
 }
 
-void launch(const Task& task, const Layout& layout, const Params& params, const KernelKey& key, const NextProduct& next,
-            Stream stream) {
+void launch(const Task& task, const Layout& layout, const Params& params, const KernelKey& key,
+            const Arguments& arguments, Stream stream) {
   const Tiling& tiling = key.tiling;
   LaunchShape shape{{}, threads_of(tiling, task.decoder), static_cast<std::size_t>(shared_bytes_of(tiling, task))};
   if (tiling.kernel == Kernel::pair) return launch_pair(task.info, layout, params, shape, stream);
-  if (is_rs(tiling.kernel)) return launch_rs(task, layout, params, key, shape, stream);
+  if (is_rs(tiling.kernel)) return launch_rs(task, layout, params, key, shape, arguments.in_panels, stream);
   const TileOrder order = tile_order(tiling, params.y.rows, params.y.cols);
   const PartialLayout partials = partial_layout(tiling);
   shape.grid = dim3(order.count);
-  const void* const arguments[] = {&params, &order,
+  const NextProduct next = next_product(task, tiling, arguments.next_weights);
+  const void* const addresses[] = {&params, &order,
                                    tiling.kernel == Kernel::gemv ? static_cast<const void*>(&next) : &partials};
-  launch_kernel(kernel_for(key), shape, stream, arguments);
+  launch_kernel(kernel_for(key), shape, stream, addresses);
 }
 
 /// Returns the copy. The product's weights may then load while it is made.
@@ -143,8 +144,9 @@ void multiply(const DeviceInfo& info, const Layout& layout, const Arguments& arg
   const ContextGuard context(stream.ordinal);
   if (layout.sparsity == Sparsity::block) return multiply_block_sparse(info, layout, arguments, stream, config);
   const Packing packing = packing_of(layout);
-  const Task task = task_of(info, layout, packing, {arguments.x.rows, arguments.after_pass});
-  const Tiling tiling = tiling_for(task, layout, config);
+  const Call call{arguments.x.rows, arguments.after_pass, arguments.in_panels};
+  const Task task = task_of(info, layout, packing, call);
+  const Tiling tiling = tiling_for(task, layout, call, config);
 
   Arguments product = arguments;
   if (gathered_columns(layout, arguments.x) > 0) {
@@ -153,8 +155,7 @@ void multiply(const DeviceInfo& info, const Layout& layout, const Arguments& arg
     product.x = copy_x(layout, arguments, order, used_fixup_bytes(tiling, info), stream);
   }
   launch(task, layout, params_of(layout, packing, product),
-         {packing.decoder, tiling, scales_sums(layout, packing, tiling)},
-         next_product(task, tiling, arguments.next_weights), stream);
+         {packing.decoder, tiling, scales_sums(layout, packing, tiling)}, arguments, stream);
 }
 
 }  // namespace cuda

@@ -23,6 +23,12 @@ std::string_view prefix_of(const DecoderTraits& decoder) { return decoder.sparse
 
 bool is_block_sparse(const Layout& layout) { return layout.sparsity == Sparsity::block; }
 
+std::vector<Tiling> tilings_of(const Task& task, const Call& call) {
+  std::vector<Tiling> tilings = ranked_tilings(task);
+  if (call.in_panels) std::erase_if(tilings, [](const Tiling& tiling) { return !is_rs(tiling.kernel); });
+  return tilings;
+}
+
 std::string fallback_of(const DeviceInfo& info, const Layout& layout, const DecoderTraits& decoder) {
   const bool fp8 = layout.input == Input::e4m3 || (layout.input == Input::numbers && layout.format.code == Code::e4m3);
   if (fp8 && (layout.input == Input::numbers || info.usable_architecture() < 89)) return "fp8 on 16-bit tensor cores";
@@ -108,7 +114,7 @@ Params params_of(const Layout& layout, const Packing& packing, const Arguments& 
   return params;
 }
 
-Tiling tiling_for(const Task& task, const Layout& layout, std::string_view config) {
+Tiling tiling_for(const Task& task, const Layout& layout, const Call& call, std::string_view config) {
   const std::string_view prefix = prefix_of(task.decoder);
   if (config.starts_with(prefix) && config.size() > prefix.size()) config.remove_prefix(prefix.size());
   // A config that was tuned on the quicker decoder gives way to the rule, where the scales rule that decoder out.
@@ -118,7 +124,10 @@ Tiling tiling_for(const Task& task, const Layout& layout, std::string_view confi
     quick.prescale = 0;
     if (has_prescale(quick) && is_legal(*given, task_of(task.info, quick, packing_of(quick), {task.m}))) config = {};
   }
-  return choose_tiling(task, config);
+  const Tiling tiling = choose_tiling(task, config);
+  if (!call.in_panels || is_rs(tiling.kernel)) return tiling;
+  if (!config.empty()) throw InputError(fmt::format("'{}' cannot read weights that are in panels", config));
+  return tilings_of(task, call).front();
 }
 
 std::int64_t gathered_columns(const Layout& layout, ConstView x) {
@@ -144,7 +153,7 @@ std::vector<std::string> configs(const DeviceInfo& info, const Layout& layout, c
   if (is_block_sparse(layout)) return block_sparse::configs(info, layout, call.m);
   const Task task = task_of(info, layout, packing_of(layout), call);
   std::vector<std::string> texts;
-  for (const Tiling& tiling : ranked_tilings(task))
+  for (const Tiling& tiling : tilings_of(task, call))
     texts.push_back(std::string(prefix_of(task.decoder)) + text_of(tiling));
   return texts;
 }
@@ -162,7 +171,7 @@ Choice choice_of(const DeviceInfo& info, const Layout& layout, const Packing& pa
 Choice choose(const DeviceInfo& info, const Layout& layout, const Call& call, std::string_view config) {
   if (is_block_sparse(layout)) return {std::string(block_sparse::choose(info, layout, call.m, config))};
   const Packing packing = packing_of(layout);
-  return choice_of(info, layout, packing, tiling_for(task_of(info, layout, packing, call), layout, config));
+  return choice_of(info, layout, packing, tiling_for(task_of(info, layout, packing, call), layout, call, config));
 }
 
 /// Stream-K's, then the copy of x.

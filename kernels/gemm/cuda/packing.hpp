@@ -31,7 +31,7 @@ Task task_of(const DeviceInfo& info, const Layout& layout, const Packing& packin
 Params params_of(const Layout& layout, const Packing& packing, const Arguments& arguments);
 
 /// Throws InputError for a config that is not legal.
-Tiling tiling_for(const Task& task, const Layout& layout, std::string_view config);
+Tiling tiling_for(const Task& task, const Layout& layout, const Call& call, std::string_view config);
 
 /// Whether the kernel scales each k-tile's sums, and so does not round the weights. With more tokens than 8 it would
 /// run out of registers.

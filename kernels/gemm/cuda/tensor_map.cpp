@@ -46,10 +46,13 @@ CUtensorMap map_boxes(ConstView matrix, int box_rows) {
   return encode(matrix.data, matrix.cols, {{matrix.rows, box_rows, pitch}});
 }
 
-CUtensorMap map_weight_tiles(ConstView weights) {
-  const std::int64_t pitch = weights.stride;
+CUtensorMap map_weight_tiles(ConstView weights, bool in_panels) {
+  const std::int64_t pitch = in_panels ? 128 : weights.stride;
   return encode(weights.data, kBoxColumns,
-                {{8, 8, 2 * pitch}, {2, 2, pitch}, {weights.rows / 16, 4, 16 * pitch}, {weights.cols / 128, 2, 128}});
+                {{8, 8, 2 * pitch},
+                 {2, 2, pitch},
+                 {weights.rows / 16, 4, 16 * pitch},
+                 {weights.cols / 128, 2, in_panels ? 128 * weights.rows : 128}});
 }
 
 CUtensorMap map_weight_rows(ConstView weights) {

@@ -13,7 +13,7 @@ CUtensorMap map_boxes(ConstView matrix, int box_rows);
 
 /// Row-major weights, u8, for the loop with A in registers: a box is one weight tile, at {0, 0, 0, first warp tile,
 /// first 128 bytes}. Its rows come in the order of the MMAs' operands, where g and g + 8 are channels 2g and 2g + 1.
-CUtensorMap map_weight_tiles(ConstView weights);
+CUtensorMap map_weight_tiles(ConstView weights, bool in_panels = false);
 
 /// The same for the loop with both operands in shared memory: a box is 128 channels, at {column of 16 bits, 0, 0, 0,
 /// first 32 channels}. Of every 32, rows 8a + 2c and the next are channels 8c + 2a and the next.

@@ -10,7 +10,8 @@ struct CostConstants {
   double gemv_partial_sum = 0.0173;
   double gemv_sparse_wave = 1.17;  ///< Waves overlap, but a nearly empty last one starts late and runs alone.
   double gemv_full_wave = 0.93;
-  double gemv_after_pass = 1;  ///< It prefetches far less than a ring holds.
+  double gemv_after_pass = 1;         ///< It prefetches far less than a ring holds.
+  double gemv_wide_after_pass = 2.5;  ///< With two tiles of tokens it holds fewer warps, and so less still.
   // For one warp's k-tile:
   double gemv_latency = 0.504;
   double gemv_tile_latency = 0.203;
@@ -25,6 +26,7 @@ struct CostConstants {
   double gemv_bytes = 0.12;        ///< With 8-bit x, and for each token then: it loads twice as much of it.
   double gemv_bytes_token = 0.02;
   double gemv_crowded = 0.2;  ///< See DecoderTraits::crowds_gemv.
+  double gemv_narrow_crowded = 0.1;
   double gemv_sharpness = 2.49;
 
   // The loop with A in registers.

@@ -72,15 +72,17 @@ double CostModel::gemv_wave(const Tiling& t, double blocks) const {
                            kTileWarps * byte_time_ *
                            (task_.decoder.row_major ? 1 + c_.gemv_short_rows / t.k_slices : 1);
   const double k_tiles = static_cast<double>(task_.tiles.k_tiles) / t.k_slices;
-  const double slowing = (task_.decoder.size == DecoderSize::bytes ? c_.gemv_bytes + c_.gemv_bytes_token * tokens : 0) +
-                         (task_.decoder.row_major && warp_tiles == 1 ? c_.gemv_narrow_rows : 0) +
-                         (task_.decoder.crowds_gemv && warp_tiles > 1 && t.tokens > 8 ? c_.gemv_crowded : 0);
+  const double slowing =
+      (task_.decoder.size == DecoderSize::bytes ? c_.gemv_bytes + c_.gemv_bytes_token * tokens : 0) +
+      (task_.decoder.row_major && warp_tiles == 1 ? c_.gemv_narrow_rows : 0) +
+      (task_.decoder.crowds_gemv && t.tokens > 8 ? (warp_tiles > 1 ? c_.gemv_crowded : c_.gemv_narrow_crowded) : 0);
   return c_.gemv_start + (1 + slowing) * (k_tiles + whole(k_tiles)) / 2 *
                              soft_maximum(c_.gemv_sharpness, {waiting, issuing, streaming});
 }
 
 double CostModel::gemv(const Tiling& t, double limit) const {
-  const double fixed = c_.gemv_launch + (task_.after_pass ? c_.gemv_after_pass : 0) +
+  const double fixed = c_.gemv_launch +
+                       (task_.after_pass ? (t.tokens > 8 ? c_.gemv_wide_after_pass : c_.gemv_after_pass) : 0) +
                        c_.gemv_partial_sum * t.k_slices * t.channels * t.tokens / 128;
   const double least = fixed + std::min(c_.gemv_full_wave, 1.0) * c_.gemv_latency * task_.tiles.k_tiles / t.k_slices;
   if (least >= limit) return least;

@@ -135,8 +135,32 @@ class TileWriter {
       token_scales_[row] = epilogue_.token_scale(token + 8 * row, static_cast<int>(y_.rows));
   }
 
+  /// Each case has a loop of its own, as jumps over the others' code would miss the instruction cache.
   template <class Accumulator>
   __device__ void store(const Accumulators<Accumulator>& acc, bool aligned) const {
+    if (aligned && epilogue_.params.is_affine()) {
+      for_each_vector(acc, [&](int channel, const uint4(&vectors)[2]) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          auto* const to = static_cast<std::uint16_t*>(y_.data) + (token_ + 8 * i) * y_.stride + channel;
+          if (channel < y_.cols && token_ + 8 * i < y_.rows) *reinterpret_cast<uint4*>(to) = vectors[i];
+        }
+      });
+    } else if (aligned) {
+      for_each_vector(acc, [&](int channel, const uint4(&vectors)[2]) {
+        if (channel >= y_.cols || token_ >= y_.rows) return;
+        finish_vectors(epilogue_, y_, token_, 8, token_ + 8 < y_.rows ? 2 : 1, channel, vectors);
+      });
+    } else {
+      for_each_vector(acc,
+                      [&](int channel, const uint4(&vectors)[2]) { finish_pairs(channel, vectors[0], vectors[1]); });
+    }
+  }
+
+ private:
+  /// Calls visit(channel, vectors) with the rounded sums of eight channels, for the lane's two tokens.
+  template <class Accumulator, class Visit>
+  __device__ void for_each_vector(const Accumulators<Accumulator>& acc, const Visit& visit) const {
 #pragma unroll
     for (int group = 0; group < kChannels / 32; ++group) {
       const int holder = 4 * group + quad_lane_;
@@ -149,17 +173,11 @@ class TileWriter {
         pairs[i] = epilogue_.affine(terms, quad[0], quad[1], token_scales_[0]);
         pairs[4 + i] = epilogue_.affine(terms, quad[2], quad[3], token_scales_[1]);
       }
-      const int channel = first_channel_ + 8 * holder;
       const uint4 vectors[] = {{pairs[0], pairs[1], pairs[2], pairs[3]}, {pairs[4], pairs[5], pairs[6], pairs[7]}};
-      if (!aligned) {
-        finish_pairs(channel, vectors[0], vectors[1]);
-      } else if (channel < y_.cols && token_ < y_.rows) {
-        finish_vectors(epilogue_, y_, token_, 8, token_ + 8 < y_.rows ? 2 : 1, channel, vectors);
-      }
+      visit(first_channel_ + 8 * holder, vectors);
     }
   }
 
- private:
   __device__ void finish_pairs(int channel, uint4 first, uint4 second) const {
 #pragma unroll 1
     for (int i = 0; i < 4; ++i) {

@@ -1,6 +1,8 @@
 // A layer on a GPU: the stages before the product, the product by our GEMM or by a library, and an activation.
 #include "nibblebench/linear/backend.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <memory>
 
@@ -17,6 +19,9 @@ constexpr std::string_view kCublasLt = "cublaslt";
 /// Up to here the weights' bytes bound an fp8 product, and our kernels load them while x is quantized.
 constexpr std::int64_t kMostOwnFp8Tokens = 32;
 
+/// Past this, memory does not bound a product, so a tuner has no use for panels.
+constexpr std::int64_t kMostPanelTokens = 128;
+
 gemm::Layout layout_at(gemm::Layout layout, const Problem& problem, std::int64_t m) {
   layout.weight_only = problem.recipe.weight_only_decode && m == 1;
   return layout;
@@ -27,8 +32,8 @@ bool ends_in_epilogue(const Step& step) {
 }
 
 /// For an x whose first row is aligned.
-gemm::Call call_of(const Step& step, std::int64_t m) {
-  return {m, step.norm || activations_at(step, m).quantized() || step.k % 8 != 0};
+gemm::Call call_of(const Step& step, std::int64_t m, bool in_panels = false) {
+  return {m, step.norm || step.follows_product() || activations_at(step, m).quantized() || step.k % 8 != 0, in_panels};
 }
 
 /// On Hopper, cuBLASLt wins only once its 128x128 tiles nearly fill the GPU, except with a scale per tensor. With a
@@ -47,7 +52,11 @@ bool prefers_library(const DeviceInfo& info, const gemm::Layout& layout, const g
 class QuantizedLayer {
  public:
   QuantizedLayer(DeviceInfo info, Step step, const gemm::Layout& layout, const Config& config)
-      : info_(std::move(info)), step_(std::move(step)), layout_(layout) {
+      : info_(std::move(info)), step_(std::move(step)), layout_(layout), in_panels_(config.starts_with(kPanels)) {
+    if (in_panels_) {
+      choose_for_panels(config);
+      return;
+    }
     if (LibraryProduct::may_take(info_, layout_)) library_.emplace(info_, layout_);
     const gemm::Call call = call_of(step_, step_.m);
     const bool wanted = config.empty() ? library_ && prefers_library(info_, layout_, call) : config == kCublasLt;
@@ -60,7 +69,11 @@ class QuantizedLayer {
     }
   }
 
-  [[nodiscard]] const gemm::Choice& choice() const { return choice_; }
+  [[nodiscard]] gemm::Choice choice() const {
+    gemm::Choice named = choice_;
+    if (in_panels_) named.config = fmt::format("{}-{}", kPanels, choice_.config);
+    return named;
+  }
 
   [[nodiscard]] std::size_t workspace_bytes(std::int64_t m) const {
     const Stages stages(step_, m, layout_);
@@ -80,7 +93,8 @@ class QuantizedLayer {
                                   .bias = operands.bias,
                                   .workspace = staged + stages.workspace_bytes(),
                                   .x_scales = input.scales,
-                                  .after_pass = input.after_pass};
+                                  .after_pass = input.after_pass || step_.follows_product(),
+                                  .in_panels = in_panels_};
     const std::string_view config = m == step_.m ? std::string_view(choice_.config) : "";
     const bool wants_library =
         config.empty() ? library_ && prefers_library(info_, layout_, call_of(step_, m)) : config == kCublasLt;
@@ -100,6 +114,14 @@ class QuantizedLayer {
   }
 
  private:
+  void choose_for_panels(const Config& config) {
+    if (!has_panels(info_, step_)) {
+      throw InputError(fmt::format("{} has no packing in panels on {}", step_.recipe.name, info_.name));
+    }
+    const std::size_t tiling = std::min(kPanels.size() + 1, config.size());
+    choice_ = gemm::choose(info_, layout_, call_of(step_, step_.m, true), config.substr(tiling));
+  }
+
   [[nodiscard]] bool may_use_library(std::int64_t m) const {
     return library_ && (m > kMostOwnFp8Tokens || choice_.config == kCublasLt);
   }
@@ -121,11 +143,16 @@ class QuantizedLayer {
   DeviceInfo info_;
   Step step_;
   gemm::Layout layout_;
+  bool in_panels_;
   std::optional<LibraryProduct> library_;
   gemm::Choice choice_;
 };
 
 }  // namespace
+
+bool has_panels(const DeviceInfo& info, const Step& step) {
+  return !step.recipe.weight_only_decode && gemm::has_panels(info, layout_for(info, step));
+}
 
 bool is_baseline(const Problem& problem) {
   return !problem.recipe.weights.quantized() && problem.recipe.sparsity == Sparsity::none;
@@ -165,6 +192,10 @@ std::vector<Config> configs(const DeviceInfo& info, const Step& step) {
   const bool whole_vectors = layout.format.group < 0 || step.m % 4 == 0;
   if (LibraryProduct::may_take(info, layout) && whole_vectors) {
     all.emplace(all.begin() + (prefers_library(info, layout, call) ? 0 : 1), kCublasLt);
+  }
+  if (step.m <= kMostPanelTokens && has_panels(info, step)) {
+    const Config best = gemm::choose(info, layout, call_of(step, step.m, true)).config;
+    all.insert(all.begin() + 1, fmt::format("{}-{}", kPanels, best));
   }
   return all;
 }

@@ -52,6 +52,7 @@ class LinearCall:
         self.packed, self.bias, self.layout = packed, bias, layout
         self.device = packed.device
         self.gpu = place_of(self.device) if packed.is_cuda else None  # a CPU's threads may change
+        _linear_kernel(layout, place_of(self.device))  # which checks the layout
         self.n, self.dtype = _output_of(layout)
         self.packed_shape = view_of("packed", packed, self.device)[1:]
         self.bias_shape = view_of("bias", bias, self.device)[1:]
