@@ -1,3 +1,6 @@
+import copy
+import weakref
+
 import pytest
 import torch
 from tiny_models import DEVICES, distance
@@ -156,3 +159,21 @@ def test_the_largest_integer_codes_do_not_overflow_their_sums(device, recipe, m)
     for sign in signs:
         x = sign.expand(m, 1003)
         assert distance(layer(x), x.float().cpu() @ layer.weights.dequantize().T) < 1e-2
+
+
+def test_buffers_that_are_swapped_out_are_freed(device):
+    layer, x = layer_of(device), normal(device, 3, 203)
+    expected = layer(x)
+    for name in ("packed", "bias"):
+        old = weakref.ref(getattr(layer.product, name))
+        setattr(layer.product, name, old().clone())
+        assert old() is None
+        assert torch.equal(layer(x), expected)
+
+
+def test_a_copy_of_a_layer_reads_its_own_weights(device):
+    layer, x = layer_of(device), normal(device, 3, 203)
+    expected, other = layer(x), copy.deepcopy(layer)
+    layer.product.packed.zero_()
+    layer.product.bias.zero_()
+    assert torch.equal(other(x), expected)

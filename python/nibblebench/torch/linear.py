@@ -59,10 +59,9 @@ class Product(Packed):
         if ops.needs_dispatcher(x):
             return ops.linear(x, self.packed, self.bias, self.layout)
         buffers = self._buffers  # an attribute would take a microsecond to find
-        call = self.call
-        if call.packed is not buffers["packed"] or call.bias is not buffers["bias"]:  # as by offloading
-            call = ops.LinearCall(self.packed, self.bias, self.layout)
-        return call(x)
+        if not self.call.reads(buffers["packed"], buffers["bias"]):  # as after offloading or a copy
+            self.call = ops.LinearCall(self.packed, self.bias, self.layout)
+        return self.call(x)
 
     def share(self, name: str, x: torch.Tensor) -> torch.Tensor:
         """One layer's outputs. The first layer to get an x computes them for all."""

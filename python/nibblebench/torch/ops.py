@@ -45,36 +45,47 @@ def _new_output(
     return x.new_empty((*x.shape[:-1], n), dtype=dtype)
 
 
+def _memory_of(tensor: torch.Tensor | None) -> tuple[int, int, int, torch.dtype] | None:
+    return None if tensor is None else (tensor.get_device(), tensor.data_ptr(), tensor.numel(), tensor.dtype)
+
+
 class LinearCall:
-    """x·wᵀ + bias, with all that does not depend on x worked out: an eager call is mostly Python's time."""
+    """x·wᵀ + bias, with all that does not depend on x worked out: an eager call is mostly Python's time.
+
+    It does not keep the tensors alive, so one that is stored must be asked whether it still `reads` them.
+    """
 
     def __init__(self, packed: torch.Tensor, bias: torch.Tensor | None, layout: str) -> None:
-        self.packed, self.bias, self.layout = packed, bias, layout
+        self.layout = layout
+        self.memory = _memory_of(packed), _memory_of(bias)
         self.device = packed.device
         self.gpu = place_of(self.device) if packed.is_cuda else None  # a CPU's threads may change
         _linear_kernel(layout, place_of(self.device))  # which checks the layout
         self.n, self.dtype = _output_of(layout)
-        self.packed_shape = view_of("packed", packed, self.device)[1:]
-        self.bias_shape = view_of("bias", bias, self.device)[1:]
+        self.packed = view_of("packed", packed, self.device)
+        self.bias = view_of("bias", bias, self.device)
+
+    def reads(self, packed: torch.Tensor, bias: torch.Tensor | None) -> bool:
+        return self.memory == (_memory_of(packed), _memory_of(bias))
 
     def __call__(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
-        packed, bias, device, n = self.packed, self.bias, self.device, self.n
+        device, n = self.device, self.n
         place = self.gpu or place_of(device)
         kernel = _linear_kernel(self.layout, place)
         rows = x if x.is_contiguous() else as_matrix(x)
         inputs = view_of("x", rows, device)
         m = inputs[2]
-        y = packed.new_empty(*tuple(x.shape)[:-1], n, dtype=self.dtype)
+        y = x.new_empty(*tuple(x.shape)[:-1], n, dtype=self.dtype)
         size = kernel.workspace_bytes(m)
-        workspace = packed.new_empty(size)
+        workspace = x.new_empty(size, dtype=torch.uint8)
         scales = None if x_scales is None else x_scales.contiguous()
         kernel.launch(
             inputs,
-            (packed.data_ptr(), *self.packed_shape),
-            NOTHING if bias is None else (bias.data_ptr(), *self.bias_shape),
+            self.packed,
+            self.bias,
             NOTHING if scales is None else view_of("x_scales", scales, device),
             (y.data_ptr(), DTYPE_NUMBERS[self.dtype], m, n, n),
-            (workspace.data_ptr(), self.packed_shape[0], 1, size, size),
+            (workspace.data_ptr(), DTYPE_NUMBERS[torch.uint8], 1, size, size),
             stream_at(place),
         )
         return y
