@@ -47,11 +47,10 @@ class SmallGpu final : public Device {
 };
 #endif
 
-// Stream-K polls flags that are right whatever they first hold. cuBLASLt and an MLP's first product store results
-// there through tensor maps, which initcheck does not follow.
+// Stream-K polls flags that are right whatever they first hold. cuBLASLt stores results there through tensor maps,
+// which initcheck does not follow.
 bool needs_written_workspace(const Workload& workload) {
-  const bool is_mlp = workload.label.find('+') != std::string::npos;
-  return is_mlp || workload.label.find("balanced") != std::string::npos || workload.label == "cublaslt";
+  return workload.label.find("balanced") != std::string::npos || workload.label.find("cublaslt") != std::string::npos;
 }
 
 Tensor workspace_for(Device& device, const Workload& workload, ConstView shape) {

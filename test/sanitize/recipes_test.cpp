@@ -1,4 +1,5 @@
 // Small problems that reach every kernel of linear. They are cut into parts, which the sanitizer runs side by side.
+#include "nibblebench/gemm/heuristics/tiling.hpp"
 #include "nibblebench/linear/family.hpp"
 #include "nibblebench/linear/mlp_plan.hpp"
 #include "sanitize/apart.hpp"
@@ -63,6 +64,11 @@ void check_chosen(Device& device, const Problem& problem) {
   check_apart(device, contender_of(device, problem, make_inputs(device, problem)), {});
 }
 
+bool stores_through_maps(const Config& config) {
+  const std::optional<gemm::Tiling> tiling = gemm::parse_tiling(config.substr(config.starts_with("panels-") ? 7 : 0));
+  return tiling && is_persistent(tiling->kernel);
+}
+
 }  // namespace
 
 PATH_TEST_CASE("the first quarter of the recipes keep to their memory", "[sanitize][linear]") { check_part(device, 0); }
@@ -93,11 +99,22 @@ PATH_TEST_CASE("MLPs keep to their memory", "[sanitize][linear][mlp]") {
       const Problem problem{recipe, m, kCutK, kCutN, DType::bf16, Layer::mlp, m != kCutTokens[1]};
       const Contender mlp =
           contenders_of(small(device), mlp_variants(recipe), problem, make_mlp_inputs(small(device), problem)).at(0);
-      std::vector<Config> halves;
-      for (const Config& config : mlp.configs) halves.push_back(config.substr(config.find('+') + 1));
-      for (const Config& config : coverage.pick(halves, recipe.name, "")) {
+      std::vector<Config> firsts;
+      std::vector<Config> downs;
+      for (const Config& config : mlp.configs) {
+        firsts.push_back(config.substr(0, config.find('+')));
+        downs.push_back(config.substr(config.find('+') + 1));
+      }
+      if (!problem.fused) {
+        // Its sums pass through the workspace, where initcheck must see them written.
+        std::erase_if(firsts, stores_through_maps);
+        std::erase_if(downs, stores_through_maps);
+        REQUIRE(mlp.configs.empty() == (firsts.empty() || downs.empty()));
+      }
+      for (const Config& down :
+           problem.fused ? coverage.pick(downs, recipe.name, "") : Coverage().pick(downs, "", "")) {
         for (const Placement placement : {Placement{}, kMisaligned})
-          check_apart(small(device), mlp, "+" + config, placement);
+          check_apart(small(device), mlp, firsts.front() + "+" + down, placement);
       }
     }
   }

@@ -118,13 +118,14 @@ Tiling tiling_for(const Task& task, const Layout& layout, const Call& call, std:
   const std::string_view prefix = prefix_of(task.decoder);
   if (config.starts_with(prefix) && config.size() > prefix.size()) config.remove_prefix(prefix.size());
   // A config that was tuned on the quicker decoder gives way to the rule, where the scales rule that decoder out.
-  const std::optional<Tiling> given = layout.prescale < 0 && !config.empty() ? parse_tiling(config) : std::nullopt;
-  if (given && !is_legal(*given, task)) {
+  const std::optional<Tiling> given = config.empty() ? std::nullopt : parse_tiling(config);
+  const bool legal = given && is_legal(*given, task);
+  if (given && !legal && layout.prescale < 0) {
     Layout quick = layout;
     quick.prescale = 0;
     if (has_prescale(quick) && is_legal(*given, task_of(task.info, quick, packing_of(quick), {task.m}))) config = {};
   }
-  const Tiling tiling = choose_tiling(task, config);
+  const Tiling tiling = legal ? *given : choose_tiling(task, config);
   if (!call.in_panels || is_rs(tiling.kernel)) return tiling;
   if (!config.empty()) throw InputError(fmt::format("'{}' cannot read weights that are in panels", config));
   return tilings_of(task, call).front();

@@ -4,7 +4,7 @@
 //   GemvWeights(params, start)
 //   load_next(k_tiles_apart)       loads a k-tile, and moves on
 //   multiply(acc, inputs)
-//   scales_sums()                  optional: whether multiply_and_scale(acc, inputs) is to be called instead
+//   ScalingSums                    optional: the same, but it scales each group's sums and not its weights
 #pragma once
 
 #include <cstdint>
