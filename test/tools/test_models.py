@@ -13,6 +13,7 @@ from tiny_models import DEVICES, KINDS, close_on, distance, fake_quantized, logi
 
 import nibblebench as nb
 from nibblebench.gating import Gating
+from nibblebench.racing.operands import leaves
 from nibblebench.torch.experts import ExpertLoop
 from nibblebench.torch.stored import read_folder
 
@@ -108,6 +109,17 @@ def test_save_pretrained_and_from_pretrained_agree(kind, recipe, tmp_path):
     model = nb.torch.quantize_(tiny(kind), recipe)
     model.save_pretrained(tmp_path, max_shard_size="100KB")
     assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
+
+
+def test_the_plain_form_is_neither_copied_nor_raced():
+    model = nb.torch.quantize_(tiny("mixtral"), "int4wo-32")
+    other, key = copy.deepcopy(model), "model.layers.0.mlp.experts.0.up_proj.codes"
+    assert other.state_dict()[key].data_ptr() == model.state_dict()[key].data_ptr()
+    before = logits(model)
+    other.load_state_dict(nb.torch.quantize_(tiny("mixtral", seed=1), "int4wo-32").state_dict())
+    assert not torch.equal(other.state_dict()[key], model.state_dict()[key]) and torch.equal(logits(model), before)
+    layer = model.model.layers[0].self_attn.o_proj
+    assert [each.data_ptr() for each in leaves(layer)] == [layer.product.packed.data_ptr()]
 
 
 def test_version_1_of_the_state_keeps_its_meaning():

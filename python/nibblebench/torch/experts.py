@@ -71,7 +71,7 @@ class Experts(Packed):
             known = {key for name, weights in found.items() for key in weights.state(prefixes[name])}
             unexpected.extend(key for key in state if key.startswith(prefix) and key not in known)
             if found:
-                self.take(self.plain | found, self.packed.device)
+                self.take({**self.plain, **found}, self.packed.device)
         except InputError as error:
             errors.append(f"{prefix[:-1]}: {error}")
 

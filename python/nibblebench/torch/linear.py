@@ -133,7 +133,7 @@ class Linear(torch.nn.Module):
             # Fused layers may all change their scheme, so they are packed once the last has come.
             if self.name == next(reversed(product.rows)) and product.arrived:
                 arrived, product.arrived = product.arrived, {}
-                product.take(product.plain | arrived, product.packed.device)
+                product.take({**product.plain, **arrived}, product.packed.device)
         except InputError as error:
             errors.append(f"{prefix[:-1]}: {error}")
 

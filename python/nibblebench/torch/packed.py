@@ -16,7 +16,7 @@ class Packed(torch.nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.plain: dict[str, Weights] = {}
+        self.plain: Mapping[str, Weights] = {}
         self.layout = ""
         self.register_buffer("packed", None, persistent=False)
 
@@ -27,12 +27,12 @@ class Packed(torch.nn.Module):
     def take(self, plain: Mapping[str, Weights], device: torch.device, saveable: bool = True) -> None:
         # Tensors that are made in inference mode could not be used outside it.
         with torch.inference_mode(False), torch.no_grad():
-            kept = set_aside(plain) if saveable else {}
+            kept: Mapping[str, Weights] = set_aside(plain) if saveable else {}
             self.pack(plain, torch.empty(0, device=device).device)
         self.plain = kept
         self.dtype = next(iter(plain.values())).dtype
 
-    def kept(self) -> dict[str, Weights]:
+    def kept(self) -> Mapping[str, Weights]:
         if not self.plain:
             raise InputError("the layer was converted with saveable=False, so it cannot be saved, loaded or moved")
         return self.plain

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import _nibblebench
@@ -139,7 +139,29 @@ def joined(members: Sequence[Weights], device: torch.device) -> Weights:
     return Weights(json.dumps(fields), parts)
 
 
-def set_aside(named: Mapping[str, Weights]) -> dict[str, Weights]:
+class SetAside(Mapping[str, Weights]):
+    """Weights by name, which no launch reads.
+
+    Unlike a dict's, they stay in their file when a model is copied, and a race does not count them as cold operands.
+    """
+
+    def __init__(self, named: Mapping[str, Weights]) -> None:
+        self._named = named
+
+    def __getitem__(self, name: str) -> Weights:
+        return self._named[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._named)
+
+    def __len__(self) -> int:
+        return len(self._named)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "SetAside":
+        return self
+
+
+def set_aside(named: Mapping[str, Weights]) -> SetAside:
     """The same weights in a temporary file that is mapped and has no name, so that they hold no memory.
 
     A packing cannot be undone, and only saving or moving the model needs the plain form again.
@@ -156,4 +178,4 @@ def set_aside(named: Mapping[str, Weights]) -> dict[str, Weights]:
                 f"cannot keep quantized weights in {tempfile.gettempdir()}; set TMPDIR to a larger disk"
             ) from error
         mapped = torch.load(file.name, mmap=True, weights_only=True)
-    return {name: Weights(each.scheme, mapped[name]) for name, each in named.items()}
+    return SetAside({name: Weights(each.scheme, mapped[name]) for name, each in named.items()})
