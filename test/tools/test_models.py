@@ -198,6 +198,21 @@ def test_a_model_moves_and_changes_its_type(device):
     assert 0 < distance(logits(model.to(device, torch.float16)), before) < 5e-2
 
 
+@on_devices
+@pytest.mark.parametrize("recipe", ["int4wo-32", "int8wo"])
+def test_under_autocast_a_layer_takes_any_float_type(device, recipe):
+    model = nb.torch.quantize_(tiny("mixtral", device), recipe)
+    block, x = model.model.layers[0], torch.randn(3, 128).to(device, torch.bfloat16)
+    routing = torch.tensor([[0, 1], [2, 3], [1, 3]], device=device), torch.rand(3, 2, device=device)
+    calls = (block.self_attn.q_proj, block.self_attn.o_proj, lambda x: block.mlp.experts(x, *routing))
+    for call in calls:
+        wanted = call(x.to(model.dtype))
+        with torch.autocast(device, torch.bfloat16):
+            assert distance(call(x), wanted) < 1e-2
+        with pytest.raises(ValueError, match="x is bf16"):
+            call(x)
+
+
 def test_heads_towers_and_skipped_layers_stay():
     model = nb.torch.quantize_(tiny("llama"), "int8wo", skip=["*.k_proj", "model.layers.1"])
     assert count(model, nb.torch.Linear) == 6

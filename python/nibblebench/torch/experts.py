@@ -53,7 +53,7 @@ class Experts(Packed):
         if top_k_index.is_floating_point():
             raise InputError(f"the experts' ids must be integers, not {top_k_index.dtype}")
         run = ops.moe if ops.needs_dispatcher(x) or ops.needs_dispatcher(top_k_weights) else ops.run_moe
-        return run(x, top_k_index.int(), top_k_weights.float(), self.packed, self.layout)
+        return run(self.autocast(x), top_k_index.int(), top_k_weights.float(), self.packed, self.layout)
 
     def extra_repr(self) -> str:
         return f"experts={self.num_experts}, gating={self.gating.name}, recipe={self.recipe}"
@@ -105,5 +105,5 @@ class ExpertLoop(torch.nn.ModuleList):
         for expert in top_k_index.unique().tolist():
             if 0 <= expert < self.num_experts:
                 tokens, slots = torch.where(top_k_index == expert)
-                outputs[tokens, slots] = self[expert](x[tokens], self.rule)
+                outputs[tokens, slots] = self[expert](x[tokens], self.rule).to(x.dtype)
         return (outputs * top_k_weights.float().unsqueeze(-1)).sum(1).to(x.dtype)

@@ -56,6 +56,8 @@ class Product(Packed):
         self.recipe = members[0].fields["recipe"]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.dtype != self.dtype:
+            x = self.autocast(x)
         if ops.needs_dispatcher(x):
             return ops.linear(x, self.packed, self.bias, self.layout)
         buffers = self._buffers  # an attribute would take a microsecond to find

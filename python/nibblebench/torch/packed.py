@@ -37,6 +37,10 @@ class Packed(torch.nn.Module):
             raise InputError("the layer was converted with saveable=False, so it cannot be saved, loaded or moved")
         return self.plain
 
+    def autocast(self, x: torch.Tensor) -> torch.Tensor:
+        """Under torch.autocast a layer's input may have any float type, but the packing is for one."""
+        return x.to(self.dtype) if x.is_floating_point() and torch.is_autocast_enabled(x.device.type) else x
+
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Packed":
         """Serves `to`, `cuda`, `half` and their like."""
         wanted = fn(self.packed.new_empty(0, dtype=self.dtype))
