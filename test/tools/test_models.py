@@ -81,7 +81,7 @@ def test_fused_layers_run_one_product_and_never_a_stale_one(monkeypatch):
 
 
 @on_devices
-@pytest.mark.parametrize("kind", ["qwen2", "mixtral"])
+@pytest.mark.parametrize("kind", ["qwen2", "mixtral", "llama4_text"])
 def test_it_compiles_as_one_graph(device, kind):
     model = nb.torch.quantize_(tiny(kind, device, num_hidden_layers=1), "int4wo-32")
     torch.compiler.reset()
@@ -103,7 +103,7 @@ def test_a_state_loads_into_a_model_of_another_recipe_and_fusing(device, kind, t
     assert torch.equal(logits(copy.deepcopy(model)), logits(model))
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "qwen2_moe", "mixtral"])
+@pytest.mark.parametrize("kind", ["gpt2", "qwen2_moe", "mixtral", "llama4_text"])
 @pytest.mark.parametrize("recipe", ["int4wo-32", "int8dq"])
 def test_save_pretrained_and_from_pretrained_agree(kind, recipe, tmp_path):
     model = nb.torch.quantize_(tiny(kind), recipe)

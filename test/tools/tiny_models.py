@@ -38,6 +38,7 @@ KINDS = {
         "shared_expert_intermediate_size": 128,
     },
     "gpt_oss": COMMON | {"num_local_experts": 4, "num_experts_per_tok": 2, "initializer_range": 0.3},  # it clamps
+    "llama4_text": COMMON | {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size_mlp": 256},
 }
 
 

@@ -22,6 +22,15 @@ Matrices = list[dict[str, Weights]]
 Rule = Callable[[torch.Tensor | None, torch.Tensor], torch.Tensor]
 
 
+def route_sorted_rows(experts: torch.nn.Module, arguments: tuple[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """A hook for Llama 4, which gives each expert every token in turn, times a weight that is mostly zero."""
+    (x,) = arguments
+    owners = torch.arange(experts.num_experts, device=x.device).repeat_interleave(len(x) // experts.num_experts)
+    # Without a bias, a row of zeros gives zeros, so its expert need not be read.
+    ids = owners.where(x.any(-1), -1).unsqueeze(-1)
+    return x, ids, torch.ones_like(ids, dtype=torch.float32)
+
+
 class Experts(Packed):
     """The whole routed layer, in the grouped kernels."""
 

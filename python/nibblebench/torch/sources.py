@@ -10,7 +10,7 @@ import _nibblebench
 import torch
 
 from nibblebench.gating import Gating
-from nibblebench.torch.experts import DOWN, GATE, UP, ExpertLoop, Experts, Matrices
+from nibblebench.torch.experts import DOWN, GATE, UP, ExpertLoop, Experts, Matrices, route_sorted_rows
 from nibblebench.torch.native import InputError
 
 Dense = tuple[torch.Tensor, torch.Tensor | None]
@@ -65,13 +65,18 @@ def text_layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]
 
 @dataclasses.dataclass(frozen=True)
 class Stacked:
-    """Experts in the common form of transformers 5."""
+    """Experts in the common form of transformers 5, or in Llama 4's."""
 
     module: torch.nn.Module
 
     def __post_init__(self) -> None:
-        if not hasattr(self.module, "is_transposed") or getattr(self.module, "has_post_expert_norm", False):
+        is_common = hasattr(self.module, "is_transposed") and not getattr(self.module, "has_post_expert_norm", False)
+        if not is_common and not self.is_llama4:
             raise InputError(f"experts of the class {type(self.module).__name__} cannot be converted")
+
+    @property
+    def is_llama4(self) -> bool:
+        return type(self.module).__name__ == "Llama4TextExperts" and not hasattr(self.module, "is_transposed")
 
     @property
     def gated(self) -> bool:
@@ -83,6 +88,8 @@ class Stacked:
 
     def _stack(self, name: str, expert: int) -> Dense:
         weight = getattr(self.module, name)[expert]
+        if self.is_llama4:
+            return weight.T, None
         bias = getattr(self.module, f"{name}_bias")[expert] if self.module.has_bias else None
         return weight.T if self.module.is_transposed else weight, bias
 
@@ -99,6 +106,8 @@ class Stacked:
         """h, by the module's own code."""
         if gate is None:
             return self.module.act_fn(up)
+        if self.is_llama4:
+            return self.module.act_fn(gate) * up
         both = torch.stack((gate, up), -1).flatten(-2) if self.interleaved else torch.cat((gate, up), -1)
         return self.module._apply_gate(both)
 
@@ -123,5 +132,9 @@ class Stacked:
     def replacement(self, experts: Matrices, device: torch.device, saveable: bool) -> torch.nn.Module:
         gating = self.gating()
         if gating is not None and Experts.runs(experts, device):
-            return Experts(experts, gating, device, saveable)
-        return ExpertLoop(experts, gating.__call__ if gating else self.without_weights(), device, saveable)
+            layer: torch.nn.Module = Experts(experts, gating, device, saveable)
+        else:
+            layer = ExpertLoop(experts, gating.__call__ if gating else self.without_weights(), device, saveable)
+        if self.is_llama4:
+            layer.register_forward_pre_hook(route_sorted_rows)
+        return layer
