@@ -111,6 +111,15 @@ def test_save_pretrained_and_from_pretrained_agree(kind, recipe, tmp_path):
     assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
 
 
+def test_experts_that_save_pretrained_renames_load_again(tmp_path):
+    sizes = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "q_lora_rank": 64}
+    sizes |= {"o_lora_rank": 32, "o_groups": 2, "index_n_heads": 2}
+    config = transformers.AutoConfig.for_model("deepseek_v4", **KINDS["llama"] | sizes | {"num_key_value_heads": 1})
+    model = nb.torch.quantize_(transformers.AutoModelForCausalLM.from_config(config).eval(), "mxfp4wo")
+    model.save_pretrained(tmp_path)
+    assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
+
+
 def test_the_plain_form_is_neither_copied_nor_raced():
     model = nb.torch.quantize_(tiny("mixtral"), "int4wo-32")
     other, key = copy.deepcopy(model), "model.layers.0.mlp.experts.0.up_proj.codes"

@@ -1,10 +1,11 @@
 """Loads a quantized checkpoint into a transformers model, with no dense copy of its quantized layers."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from nibblebench.torch.convert import replace_layers, require_runnable
 from nibblebench.torch.experts import Matrices
 from nibblebench.torch.native import LAYER_DTYPES, InputError
 from nibblebench.torch.sources import STACKS, Stacked, dense_of, is_linear, text_layers
-from nibblebench.torch.stored import Stored, read_folder
+from nibblebench.torch.stored import Stored, own_experts, read_folder
 from nibblebench.torch.weights import Weights
 
 METHOD = "nibblebench"
@@ -49,17 +50,24 @@ def _block_of(name: str) -> int | None:
     return next((int(part) for part in name.split(".") if part.isdigit()), None)
 
 
-def _match(stored: Iterable[str], modules: Iterable[str], renamings: list[Any], by_name: bool) -> dict[str, str]:
+def _renamed(renamings: list[Any], name: str) -> str:
+    key = f"{name}.weight"
+    for renaming in renamings:
+        key = renaming.rename_source_key(key)[0]
+    return key.rpartition(".")[0]
+
+
+def _match(
+    stored: Iterable[str], modules: Iterable[str], renamed: Callable[[str], str], by_name: bool
+) -> dict[str, str]:
     """The stored name for each module's. Beyond its renamings, transformers may add or drop a prefix."""
     blocks = defaultdict(list)
     for module in modules:
         blocks[_block_of(module)].append(module)
     found: dict[str, str] = {}
     for name in stored:
-        key = f"{name}.weight"
-        for renaming in renamings:
-            key = renaming.rename_source_key(key)[0]
-        backwards = key.split(".")[-2::-1]
+        key = renamed(name)
+        backwards = key.split(".")[::-1]
         ends = {each: len(os.path.commonprefix([backwards, each.split(".")[::-1]])) for each in blocks[_block_of(key)]}
         best = [each for each, length in ends.items() if length == max(ends.values()) and length >= by_name]
         if len(best) != 1 or best[0] in found:
@@ -93,8 +101,11 @@ class _Loader(HfQuantizer):
         linear = {name for name, module in modules.items() if is_linear(module)}
         plan = self.quantization_config
         renamings = [each for each in get_model_conversion_mapping(model) if isinstance(each, WeightRenaming)]
-        self.names = _match(plan.layers, linear, renamings, by_name=True)
-        self.names |= _match(plan.experts, modules.keys() - linear, renamings, by_name=False)
+        renamed = functools.partial(_renamed, renamings)
+        self.own = own_experts(plan.layers, renamed)
+        layers = [name for name in plan.layers if name.rsplit(".", 2)[0] not in self.own]
+        self.names = _match(layers, linear, renamed, by_name=True)
+        self.names |= _match([*plan.experts, *self.own], modules.keys() - linear, renamed, by_name=False)
         for name in self.names:
             for key, parameter in list(modules[name].named_parameters(recurse=False)):
                 if name in linear or key.startswith(STACKS):
@@ -186,6 +197,7 @@ def from_pretrained(
             folder, config=config, dtype=dtype, quantization_config=plan, output_loading_info=True, **arguments
         )
     names = model.hf_quantizer.names
+    stored.gather(model.hf_quantizer.own)
     model.hf_quantizer.remove_quantization_config(model)
     _require_whole(model, report)
     _install(model, stored, names, device, fuse, saveable)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,33 @@ from nibblebench.torch.experts import DOWN, GATE, UP, Matrices
 from nibblebench.torch.native import DTYPE_NUMBERS
 from nibblebench.torch.weights import PARTS, SCHEME, Weights
 
-OWN_EXPERT = re.compile(rf"(.*experts)\.(\d+)\.({GATE}|{UP}|{DOWN})")
+OWN_EXPERT = re.compile(rf".*experts\.(\d+)\.({GATE}|{UP}|{DOWN})")
+
+# The stored name of each expert's matrices, by its number and their role.
+Numbered = dict[int, dict[str, str]]
 
 
 @dataclasses.dataclass
 class Stored:
     layers: dict[str, Callable[[], Weights]]
     experts: dict[str, Callable[[], Matrices]]  # each by the name of one of its matrices
+
+    def gather(self, owners: dict[str, Numbered]) -> None:
+        """Makes experts of these layers."""
+
+        def experts(numbered: Numbered) -> Matrices:
+            return [{role: self.layers[name]() for role, name in numbered[each].items()} for each in sorted(numbered)]
+
+        self.experts |= {owner: functools.partial(experts, numbered) for owner, numbered in owners.items()}
+
+
+def own_experts(names: Iterable[str], renamed: Callable[[str], str]) -> dict[str, Numbered]:
+    """The experts among a converted model's layers, whose names `save_pretrained` may have changed."""
+    owners: dict[str, Numbered] = defaultdict(lambda: defaultdict(dict))
+    for name in names:
+        if match := OWN_EXPERT.fullmatch(renamed(name)):
+            owners[name.rsplit(".", 2)[0]][int(match[1])][match[2]] = name
+    return owners
 
 
 def read_folder(folder: Path, dtype: torch.dtype) -> Stored:
@@ -57,15 +77,4 @@ def _read_own(names: list[str], files: dict[str, Path], dtype: torch.dtype) -> S
             dtype
         )
 
-    def experts(numbered: dict[int, dict[str, str]]) -> Matrices:
-        return [{role: layer(name) for role, name in numbered[number].items()} for number in range(len(numbered))]
-
-    stored = Stored({}, {})
-    owners: dict[str, dict[int, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
-    for name in names:
-        if match := OWN_EXPERT.fullmatch(name):
-            owners[match[1]][int(match[2])][match[3]] = name
-        else:
-            stored.layers[name] = functools.partial(layer, name)
-    stored.experts = {owner: functools.partial(experts, numbered) for owner, numbered in owners.items()}
-    return stored
+    return Stored({name: functools.partial(layer, name) for name in names}, {})
