@@ -1,4 +1,5 @@
 import copy
+import functools
 import gc
 import json
 import os
@@ -118,6 +119,52 @@ def test_experts_that_save_pretrained_renames_load_again(tmp_path):
     model = nb.torch.quantize_(transformers.AutoModelForCausalLM.from_config(config).eval(), "mxfp4wo")
     model.save_pretrained(tmp_path)
     assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
+
+
+def change_config(folder, **changes):
+    file = folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def test_from_pretrained_takes_the_arguments_that_transformers_does(tmp_path):
+    model = nb.torch.quantize_(tiny("mixtral").half(), "int4wo-32")
+    model.save_pretrained(tmp_path)
+    load = functools.partial(nb.torch.from_pretrained, tmp_path)
+    for key in ("dtype", "torch_dtype"):
+        dtypes = [load(**{key: each}).dtype for each in ("auto", "bfloat16", torch.float32)]
+        assert dtypes == [torch.float16, torch.bfloat16, torch.float32]
+    changed = load(num_experts_per_tok=1, attn_implementation="eager", low_cpu_mem_usage=True, trust_remote_code=True)
+    assert (changed.model.layers[0].mlp.gate.top_k, changed.config._attn_implementation) == (1, "eager")
+    assert torch.equal(logits(load(config=changed.config)), logits(changed))
+    with pytest.raises(ValueError, match="in place of device_map"):
+        load(device_map="auto")
+
+
+def test_from_pretrained_finds_a_subfolder_in_a_cache_of_the_users(tmp_path):
+    model, commit = nb.torch.quantize_(tiny("llama"), "int8wo"), "a" * 40
+    snapshot = tmp_path / "models--someone--tiny" / "snapshots" / commit
+    model.save_pretrained(snapshot / "int8")
+    cached = {"cache_dir": tmp_path, "revision": commit, "local_files_only": True}
+    for place, arguments in ((snapshot, {}), ("someone/tiny", cached)):
+        assert torch.equal(logits(nb.torch.from_pretrained(place, subfolder="int8", **arguments)), logits(model))
+
+
+def test_a_type_of_its_own_loads_as_the_class_that_it_names(tmp_path):
+    model = nb.torch.quantize_(tiny("llama"), "int8wo")
+    model.save_pretrained(tmp_path)
+    change_config(tmp_path, model_type="own", auto_map={"AutoConfig": "configuration_own.OwnConfig"})
+    assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
+    change_config(tmp_path, architectures=["OwnForCausalLM"])
+    with pytest.raises(ValueError, match="no model of the type own"):
+        nb.torch.from_pretrained(tmp_path, trust_remote_code=True)
+
+
+def test_the_dtype_may_be_stated_only_for_the_text_model(tmp_path):
+    tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.LlavaConfig(text_config=KINDS["llama"] | {"model_type": "llama"}, vision_config=tower)
+    nb.torch.quantize_(transformers.LlavaForConditionalGeneration(config).half(), "int8wo").save_pretrained(tmp_path)
+    change_config(tmp_path, dtype=None, text_config=config.text_config.to_dict() | {"dtype": "float16"})
+    assert nb.torch.from_pretrained(tmp_path).dtype == torch.float16
 
 
 def test_the_plain_form_is_neither_copied_nor_raced():

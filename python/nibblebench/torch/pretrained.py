@@ -1,6 +1,7 @@
 """Loads a quantized checkpoint into a transformers model, with no dense copy of its quantized layers."""
 
 import contextlib
+import copy
 import functools
 import logging
 import os
@@ -26,24 +27,63 @@ from nibblebench.torch.weights import Weights
 
 METHOD = "nibblebench"
 
+# Those of transformers' arguments that say where a model's files are.
+LOCATING = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "force_download")
 
-def find_folder(path_or_name: str | os.PathLike[str], revision: str | None = None, weights: bool = True) -> Path:
+
+def find_folder(
+    path_or_name: str | os.PathLike[str], weights: bool = True, subfolder: str = "", **download: Any
+) -> Path:
     """A folder as it is. A name is downloaded from the Hugging Face Hub, unless its cache has it."""
     path = Path(path_or_name).expanduser()
     if path.is_dir():
-        return path
+        return path / subfolder
     patterns = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"] if weights else ["config.json"]
     copies = ["*/*", "consolidated*"]  # of the weights, for other programs
+    allowed, ignored = ([Path(subfolder, each).as_posix() for each in globs] for globs in (patterns, copies))
     try:
         name = os.fspath(path_or_name)
-        return Path(
-            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=copies)
-        )
+        root = huggingface_hub.snapshot_download(name, allow_patterns=allowed, ignore_patterns=ignored, **download)
+        return Path(root, subfolder)
     except huggingface_hub.errors.GatedRepoError:
         raise InputError(f"'{path_or_name}' is gated: accept its terms on the Hub, and run `hf auth login`") from None
     except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = _first_line(error)
         raise InputError(f"'{path_or_name}' is neither a folder nor a model that can be downloaded: {cause}") from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _read_config(folder: Path, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """With the arguments that override its keys, and the other arguments."""
+    try:
+        keys, _ = transformers.PreTrainedConfig.get_config_dict(folder)
+        reader: Any = transformers.AutoConfig
+        if keys.get("model_type") not in transformers.CONFIG_MAPPING:
+            # Kimi-K2 has a type and code of its own, but names DeepSeek-V3's class.
+            reader = getattr(_class_named(keys.get("architectures")), "config_class", None)
+        if reader is None:
+            raise ValueError(
+                f"it has no model of the type {keys.get('model_type')}, and a checkpoint's code is not run"
+            )
+        config, others = reader.from_pretrained(folder, return_unused_kwargs=True, trust_remote_code=False, **arguments)
+    except (OSError, ValueError) as error:
+        raise InputError(f"transformers cannot read the config of {folder}: {_first_line(error)}") from None
+    return config, {key: value for key, value in others.items() if key in arguments}
+
+
+def _class_named(architectures: list[str] | None) -> Any:
+    return getattr(transformers, (architectures or [""])[0], None)
+
+
+def _dtype_of(config: Any, wanted: torch.dtype | str | None) -> torch.dtype:
+    if wanted is None or wanted == "auto":
+        # A model with a tower may state its type only for the text.
+        stated = (config.dtype, config.get_text_config(decoder=True).dtype)
+        return next((each for each in stated if each in LAYER_DTYPES.values()), torch.float32)
+    return getattr(torch, wanted, wanted) if isinstance(wanted, str) else wanted
 
 
 def _block_of(name: str) -> int | None:
@@ -168,8 +208,8 @@ def from_pretrained(
     path_or_name: str | os.PathLike[str],
     *,
     device: torch.device | str = "cpu",
-    dtype: torch.dtype | None = None,
-    revision: str | None = None,
+    dtype: torch.dtype | str | None = None,
+    config: Any = None,
     model_class: Any = None,
     fuse: bool = True,
     saveable: bool = True,
@@ -179,18 +219,22 @@ def from_pretrained(
 
     `dtype` and `model_class` are by default the config's.
     """
-    folder = find_folder(path_or_name, revision)
+    if arguments.pop("device_map", None) is not None:
+        raise InputError('a model is loaded onto one device: give device="cuda" or its like in place of device_map')
+    arguments.pop("trust_remote_code", None)
+    older_dtype = arguments.pop("torch_dtype", None)
+    folder = find_folder(path_or_name, **{key: arguments.pop(key) for key in LOCATING if key in arguments})
     if not (folder / "config.json").is_file():
         raise InputError(f"'{folder}' has no config.json")
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config, arguments = _read_config(folder, arguments) if config is None else (copy.deepcopy(config), arguments)
     for section in (config, config.get_text_config(decoder=True)):
         for key in ("quantization_config", "compression_config"):
             vars(section).pop(key, None)
     device = torch.empty(0, device=device).device
-    dtype = dtype or (config.dtype if config.dtype in LAYER_DTYPES.values() else torch.float32)
+    dtype = _dtype_of(config, dtype or older_dtype)
     require_runnable(dtype, device)
     stored = read_folder(folder, dtype)
-    kind = model_class or getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
+    kind = model_class or _class_named(config.architectures) or transformers.AutoModelForCausalLM
     plan = _Plan(stored.layers, stored.experts)
     with _no_loading_report():
         model, report = kind.from_pretrained(
