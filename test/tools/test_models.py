@@ -272,6 +272,9 @@ def test_under_autocast_a_layer_takes_any_float_type(device, recipe):
 def test_heads_towers_and_skipped_layers_stay():
     model = nb.torch.quantize_(tiny("llama"), "int8wo", skip=["*.k_proj", "model.layers.1"])
     assert count(model, nb.torch.Linear) == 6
+    with pytest.warns(UserWarning, match='"k_proj", which matches no whole name') as warned:
+        nb.torch.quantize_(tiny("llama"), "int8wo", skip=["k_proj", "lm_head"])
+    assert len(warned) == 1
     with pytest.raises(ValueError, match="no layer to convert"):
         nb.torch.quantize_(torch.nn.ModuleDict({"vision": torch.nn.Linear(8, 8)}), "int8wo")
     shared = torch.nn.Linear(8, 8)

@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import _nibblebench
@@ -81,6 +82,10 @@ def require_runnable(dtype: torch.dtype, device: torch.device) -> None:
         raise InputError("on a GPU the kernels take float16 or bfloat16, not float32")
 
 
+def _covers(pattern: str, name: str) -> bool:
+    return fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"{pattern}.*")
+
+
 def quantize_(
     model: torch.nn.Module,
     recipe: str,
@@ -99,9 +104,12 @@ def quantize_(
     if _nibblebench.Recipe(recipe, sparsity).is_baseline:
         return model
     patterns = [skip] if isinstance(skip, str) else list(skip)
+    for pattern in patterns:
+        if not any(_covers(pattern, name) for name, _ in model.named_modules(remove_duplicate=False)):
+            warnings.warn(f'skip has "{pattern}", which matches no whole name, as "*.down_proj" would', stacklevel=2)
     devices = {}
     for name, module in text_layers(model):
-        if any(fnmatch.fnmatchcase(name, each) or fnmatch.fnmatchcase(name, f"{each}.*") for each in patterns):
+        if any(_covers(pattern, name) for pattern in patterns):
             continue
         with blamed(name):
             weight = module.weight if is_linear(module) else Stacked(module).module.down_proj
