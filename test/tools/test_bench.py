@@ -50,6 +50,30 @@ def test_arguments_keep_their_layout_and_may_be_anything(device):
 
 
 @on_each_device
+def test_pairs_of_fp4_codes_count_as_bytes(device):
+    def turned(codes, x, mask=0x88):
+        return (codes.view(torch.uint8) ^ mask).view(codes.dtype), x * codes.view(torch.uint8)
+
+    codes, x = (
+        torch.arange(64, dtype=torch.uint8, device=device).view(torch.float4_e2m1fn_x2),
+        normal(64, device=device),
+    )
+    for redraw in (None, [0, 1]):
+        assert hot(turned, codes, x, reference=turned, redraw=redraw).error == 0
+    with pytest.raises(nb.WrongResult, match=r"result 0\[0\] is 137, but the reference is 136"):
+        hot(functools.partial(turned, mask=0x89), codes, x, reference=turned)
+
+
+def test_a_shape_that_depends_on_the_values_names_the_way_out():
+    def large(x):
+        return x[x > 0.7]
+
+    with pytest.raises(nb.WrongResult, match=r"pass redraw=\[\]"):
+        hot(large, normal(512, device="cpu"), reference=large)
+    assert hot(large, normal(512, device="cpu"), reference=large, redraw=[]).error == 0
+
+
+@on_each_device
 def test_a_modules_weights_are_rotated(device):
     class Layer(torch.nn.Linear):
         def forward(self, x):

@@ -27,11 +27,16 @@ class Checks:
     redraw: Sequence[int] | None
 
 
+def holds_floats(buffer: Buffer) -> bool:
+    like = tolerance.as_numbers(buffer.like)
+    return bool(like.is_floating_point() or like.is_complex())
+
+
 def other_values(buffer: Buffer, memory: torch.Tensor, seed: int) -> None:
     """Floats shrink by up to half, which keeps signs, zeros, masks and ranges. Anything else is shuffled."""
-    values = memory.view(-1).view(buffer.like.dtype)
+    values = tolerance.as_numbers(memory.view(-1).view(buffer.like.dtype))
     generator = torch.Generator(values.device).manual_seed(seed)
-    if values.is_floating_point() or values.is_complex():
+    if holds_floats(buffer):
         factors = torch.empty_like(values, dtype=torch.float32).uniform_(0.5, 1, generator=generator)
         values.copy_((values.float() if values.element_size() == 1 else values) * factors)
     else:
@@ -106,7 +111,7 @@ class Entrant:
                 index
                 for index, buffer in enumerate(self._buffers)
                 if self._arguments.owners[index] == position and buffer.role != "output"
-                if chosen is not None or buffer.like.is_floating_point() or buffer.like.is_complex()
+                if chosen is not None or holds_floats(buffer)
             ]
             if chosen is not None and not own:
                 raise native.InputError(f"redraw names argument {position}, which holds no tensor that is read")

@@ -25,6 +25,7 @@ from nibblebench.results import FORMAT
 ADVICE = {
     "changed one of its inputs": "If it is meant to, mark that argument with nb.Out or nb.InOut",
     "on other values": "If the function is not meant to follow every argument, name those that it does in redraw=",
+    "but must give": "If the shapes of its results depend on the values, pass redraw=[]",
 }
 
 

@@ -10,6 +10,11 @@ PASSED: Verdict = (0.0, "")
 LEAST_ROW = 32  # fewer elements say little about the size of their terms
 
 
+def as_numbers(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch cannot compute with pairs of FP4 codes, so they count as bytes."""
+    return tensor.view(torch.uint8) if tensor.dtype == torch.float4_e2m1fn_x2 else tensor
+
+
 def roundoff(dtype: torch.dtype) -> float:
     """Of one rounding to the type, but no less than a long sum may lose."""
     return max(float(torch.finfo(dtype).eps) / 2, 2.0**-40 if dtype in (torch.float64, torch.complex128) else 2.0**-17)
@@ -41,6 +46,7 @@ def judge(
 ) -> Verdict:
     if got.shape != wanted.shape:
         return math.inf, f"{name} has the shape {list(got.shape)}, but the reference has {list(wanted.shape)}"
+    got, wanted = as_numbers(got), as_numbers(wanted)
     if got.is_complex() or wanted.is_complex():
         wide = torch.complex128
     elif got.is_floating_point() or wanted.is_floating_point():
