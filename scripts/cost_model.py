@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -35,9 +35,13 @@ class Shape:
     has_pass: bool  # The timings include the quantization of x, which the model leaves out.
 
 
-def read_shapes(path: Path) -> list[Shape]:
+def fail(message: str) -> NoReturn:
+    print(f"fit-cost-model: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+def read_shapes(path: Path, first: int) -> list[Shape]:
     shapes = []
-    first = 0
     for line in path.read_text().splitlines()[1:]:
         entry = json.loads(line)
         times = np.array([time for _, time in sorted(entry["us"].items())])
@@ -75,30 +79,45 @@ def loss_text(predicted: Floats, shapes: list[Shape]) -> str:
     return f"mean {losses.mean():.1%}, worst {losses.max():.1%}"
 
 
+def read_card(path: Path, first: int) -> list[Shape]:
+    try:
+        shapes = read_shapes(path, first)
+    except (OSError, ValueError, KeyError) as error:
+        fail(f"cannot read timings from {path}: {error}")
+    if len(shapes) < HELD_OUT_EVERY:
+        fail(f"{path} has {len(shapes)} shapes, but a fit needs at least {HELD_OUT_EVERY}")
+    return shapes
+
+
+def split(shapes: list[Shape]) -> tuple[list[Shape], list[Shape]]:
+    """Those to fit to, and those held out. Every card times the same shapes in the same order."""
+    training = [shape for index, shape in enumerate(shapes, 1) if index % HELD_OUT_EVERY]
+    return training, shapes[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/fit-cost-model", description=__doc__)
     parser.add_argument("--program", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--data", type=Path, default=HEURISTICS / "timings.jsonl", help="the timings")
-    parser.add_argument("--measure", type=float, metavar="SECONDS", help="first replace them, on a Hopper GPU")
+    parser.add_argument("--data", type=Path, action="append", help="one GPU's timings; repeatable; by default ours")
+    parser.add_argument("--measure", type=float, metavar="SECONDS", help="first write --data, on a Hopper GPU")
     parser.add_argument("--write", action="store_true", help=f"put the fitted constants in {HEADER.name}")
     args = parser.parse_args()
     if args.measure:
+        if len(args.data or []) != 1:
+            parser.error("--measure needs one --data=FILE to write")
         run = subprocess.run([args.program, "measure", str(args.measure)], stdout=subprocess.PIPE, check=False)
         if run.returncode != 0:
             return run.returncode
-        args.data.write_bytes(run.stdout)
-    try:
-        shapes = read_shapes(args.data)
-    except (OSError, ValueError, KeyError) as error:
-        parser.error(f"cannot read timings from {args.data}: {error}")
-    if len(shapes) < HELD_OUT_EVERY:
-        parser.error(f"{args.data} has {len(shapes)} shapes, but a fit needs at least {HELD_OUT_EVERY}")
+        args.data[0].write_bytes(run.stdout)
+    cards: dict[Path, list[Shape]] = {}
+    rows = 0
+    for path in dict.fromkeys(args.data or sorted(HEURISTICS.glob("timings/*.jsonl"))):
+        cards[path] = read_card(path, rows)
+        rows = cards[path][-1].rows.stop
 
-    held_out = shapes[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
-    training = [shape for index, shape in enumerate(shapes, 1) if index % HELD_OUT_EVERY]
     source = HEADER.read_text()
     current = np.array([float(value) for _, value in CONSTANT.findall(source)])
-    command = [args.program, "predict", args.data]
+    command = [args.program, "predict", *cards]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as program:
 
         def model(constants: Floats) -> Floats:
@@ -106,11 +125,13 @@ def main() -> int:
             reply = program.stdout.readline() if program.stdout else ""
             return np.array(json.loads(reply)) if reply else sys.exit(2)
 
-        fitted = fit(model, current, training)
+        fitted = fit(model, current, [shape for shapes in cards.values() for shape in split(shapes)[0]])
         for name, constants in (("current", current), ("fitted", fitted)):
             predicted = model(constants)
-            print(f"{name} constants: on {len(training)} shapes {loss_text(predicted, training)};", end=" ")
-            print(f"on {len(held_out)} held out {loss_text(predicted, held_out)}")
+            for path, shapes in cards.items():
+                training, held_out = split(shapes)
+                print(f"{name}, {path.stem}: on {len(training)} shapes {loss_text(predicted, training)};", end=" ")
+                print(f"on {len(held_out)} held out {loss_text(predicted, held_out)}")
     if args.write:
         values = iter(fitted)
         HEADER.write_text(CONSTANT.sub(lambda match: f"{match[1]}{next(values):.3g};", source))

@@ -82,19 +82,28 @@ void measure_for(double seconds) {
   }
 }
 
-/// For each line of constants on stdin, prints a line with the model's time for every timing in the file.
-void predict(const std::string& path) {
+using Timed = std::vector<std::pair<gemm::Task, gemm::Tiling>>;
+
+/// The tasks refer to `info`, which this sets.
+void read_timed(const std::string& path, DeviceInfo& info, Timed& timed) {
   std::ifstream file(path);
   std::string line;
   if (!std::getline(file, line)) throw InputError(fmt::format("cannot read {}", path));
-  const auto info = Json::parse(line).get<DeviceInfo>();
-  std::vector<std::pair<gemm::Task, gemm::Tiling>> timed;
+  info = Json::parse(line).get<DeviceInfo>();
   while (std::getline(file, line)) {
     const Json entry = Json::parse(line);
     const auto [m, k, n] = entry.at("shape").get<std::array<std::int64_t, 3>>();
     const gemm::Task task = task_of(info, {linear::parse_recipe(entry.at("recipe").get<std::string>()), m, k, n});
     for (const auto& time : entry.at("us").items()) timed.emplace_back(task, choose_tiling(task, time.key()));
   }
+}
+
+/// For each line of constants on stdin, prints a line with the model's time for every timing in the files.
+void predict(const std::vector<std::string>& paths) {
+  std::vector<DeviceInfo> infos(paths.size());
+  Timed timed;
+  for (std::size_t i = 0; i < paths.size(); ++i) read_timed(paths[i], infos[i], timed);
+  std::string line;
   using Values = std::array<double, sizeof(gemm::CostConstants) / sizeof(double)>;
   while (std::getline(std::cin, line)) {
     const auto constants = std::bit_cast<gemm::CostConstants>(Json::parse(line).get<Values>());
@@ -125,15 +134,15 @@ void time_choices(const std::string& path) {
 }  // namespace nibblebench
 
 int main(int argc, char** argv) try {
-  const std::string command = argc == 3 ? argv[1] : "";
+  const std::string command = argc >= 3 ? argv[1] : "";
   if (command == "measure") {
     nibblebench::measure_for(std::stod(argv[2]));
   } else if (command == "predict") {
-    nibblebench::predict(argv[2]);
+    nibblebench::predict({argv + 2, argv + argc});
   } else if (command == "time-choices") {
     nibblebench::time_choices(argv[2]);
   } else {
-    throw nibblebench::InputError("usage: cost_model measure SECONDS | predict FILE | time-choices FILE");
+    throw nibblebench::InputError("usage: cost_model measure SECONDS | predict FILE... | time-choices FILE");
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
