@@ -3,11 +3,14 @@
 #include <map>
 #include <random>
 #include <set>
+#include <utility>
 #include <vector>
 
+#include "nibblebench/gemm/cuda/packing.hpp"
 #include "nibblebench/gemm/heuristics/choose.hpp"
 #include "nibblebench/gemm/heuristics/cost_model.hpp"
 #include "nibblebench/gemm/scheduler/schedule.hpp"
+#include "nibblebench/linear/backend.hpp"
 #include "support/input_errors.hpp"
 
 namespace nibblebench::gemm {
@@ -165,6 +168,19 @@ TEST_CASE("ragged rows are copied where that pays and the workspace has room", "
   CHECK_FALSE(copies(256, 32, true, "balanced-128x256-stages2"));
   CHECK_FALSE(copies(8, 32, true, "wgmma-64x8-stages6"));
   CHECK_FALSE(copies(2048, 32, true, "persistent-256x128-stages3"));
+}
+
+TEST_CASE("the cost model counts the bytes that are stored, whatever x is", "[gemm]") {
+  constexpr std::int64_t kSide = 1024;
+  const DeviceInfo info = gpu_with(90, 132, 227);
+  for (const linear::Recipe& recipe : linear::typical_recipes()) {
+    if (!recipe.weights.quantized()) continue;
+    Layout layout = linear::layout_for(info, {recipe, 1, kSide, kSide});
+    layout.weight_only = recipe.weight_only_decode;
+    const cuda::Packing packing = cuda::packing_of(layout);
+    INFO(recipe.name);
+    CHECK(std::cmp_equal(cuda::task_of(info, layout, packing, {}).tiles.bytes(), packing.scales_at));
+  }
 }
 
 TEST_CASE("only clusters that the driver can place are used", "[gemm]") {

@@ -38,7 +38,8 @@ struct RowMajor : BasicFormat {
   }
 
   static constexpr Geometry geometry(const Layout& layout) {
-    return {kTileChannels * kKTileBytes, layout.format.quantized() && layout.format.group < 0,
+    return {kTileChannels * (layout.weight_only ? kKTileValues : kKTileBytes),
+            layout.format.quantized() && layout.format.group < 0,
             layout.weight_only ? 1 / lanes::centred_unit(layout.dtype) : 1};
   }
 

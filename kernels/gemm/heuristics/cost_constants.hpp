@@ -21,8 +21,7 @@ struct CostConstants {
   double gemv_word_issue = 0.01;  ///< Where x is gathered by words, and for each token then.
   double gemv_word_token_issue = 0.007;
   double gemv_word_latency = 0.2;
-  double gemv_short_rows = 1;      ///< Row-major weights come in runs only as long as a block has warps.
-  double gemv_narrow_rows = 0.15;  ///< And one warp tile of them has too few loads in flight.
+  double gemv_narrow_rows = 0.15;  ///< One warp tile of row-major weights has too few loads in flight.
   double gemv_bytes = 0.12;        ///< With 8-bit x, and for each token then: it loads twice as much of it.
   double gemv_bytes_token = 0.02;
   double gemv_crowded = 0.2;  ///< See DecoderTraits::crowds_gemv.

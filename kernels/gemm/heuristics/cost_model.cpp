@@ -68,9 +68,8 @@ double CostModel::gemv_wave(const Tiling& t, double blocks) const {
   const double instructions = task_.decoder.instructions + t.tokens / 2.0;
   const double inputs = words ? c_.gemv_word_issue + c_.gemv_word_token_issue * tokens : c_.gemv_token_issue * tokens;
   const double issuing = whole(blocks) * t.k_slices * (warp_tiles * c_.gemv_tile_issue * instructions / 28 + inputs);
-  const double streaming = task_.info.processors * blocks * t.k_slices * warp_tiles * task_.tiles.tile_bytes /
-                           kTileWarps * byte_time_ *
-                           (task_.decoder.row_major ? 1 + c_.gemv_short_rows / t.k_slices : 1);
+  const double streaming =
+      task_.info.processors * blocks * t.k_slices * warp_tiles * task_.tiles.tile_bytes / kTileWarps * byte_time_;
   const double k_tiles = static_cast<double>(task_.tiles.k_tiles) / t.k_slices;
   const double slowing =
       (task_.decoder.size == DecoderSize::bytes ? c_.gemv_bytes + c_.gemv_bytes_token * tokens : 0) +
