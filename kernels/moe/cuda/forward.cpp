@@ -48,12 +48,13 @@ class Layer {
   void enqueue() {
     const bool quantizes = layout_.activations.quantized();
     const bool as_given = !quantizes && has_aligned_rows(arguments_.x) && arguments_.x.stride <= INT_MAX;
+    const bool beside_pass = !as_given && !stream_.overlap;
     const ProductInput x = as_given ? ProductInput{arguments_.x} : stage(arguments_.x, work_.x);
     if (tilings_.sorted()) {
       launch_sort(
           {slots_, tilings_.entry_tokens(), work_.tokens.row<int>(), work_.rows.row<int>(), work_.row_count.row<int>(),
            work_.entry_count.row<int>(), work_.entries.row<gemm::ExpertRows>(), work_.stretch_counts.row<int>()},
-          next_stream());
+          beside_pass, next_stream());
     }
     View inner = work_.inner;
     inner.cols = planner_.packing(true).tiles.channels();

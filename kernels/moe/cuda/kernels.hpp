@@ -25,7 +25,9 @@ struct Sort {
   int* stretch_counts;  ///< Scratch, [kMostStretches, experts].
 };
 
-void launch_sort(const Sort& sort, Stream stream);
+/// `beside_pass` says that the kernel before is a pass over x, which started after all earlier work had ended. The two
+/// may then run side by side.
+void launch_sort(const Sort& sort, bool beside_pass, Stream stream);
 
 /// y[token] = Σ over its slots of weight · outputs[rows[slot]]. The outputs' rows are padded to whole tiles.
 void launch_combine(const gemm::Slots& slots, const int* rows, ConstView outputs, View y, Stream stream);

@@ -165,7 +165,7 @@ __global__ void __launch_bounds__(kThreads) count_stretches(const __grid_constan
 }
 
 __global__ void __launch_bounds__(kThreads)
-    sort_slots(const __grid_constant__ Sort sort, int length, Divisor experts, bool counted) {
+    sort_slots(const __grid_constant__ Sort sort, int length, Divisor experts, bool counted, bool waits_last) {
   extern __shared__ int by_expert[];
   const Counts counts{by_expert, by_expert + experts.value(), experts.value()};
   const Stretch stretch(sort, length);
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto stretches = static_cast<int>(gridDim.x) - 1;
   ptx::pdl_launch_dependents();
   clear(by_expert, 2 * counts.experts);
-  await_previous_kernel();
+  if (!waits_last) await_previous_kernel();
   if (counted) {
     in_batches(
         0, stretches * counts.experts, [&](int i) { return sort.stretch_counts[i]; },
@@ -186,11 +186,12 @@ __global__ void __launch_bounds__(kThreads)
   } else if (warp_index() < kWidthClasses && 16 * warp_index() < sort.tile_tokens) {
     write_entries(sort, counts, warp_index());
   }
+  if (waits_last) await_previous_kernel();  // The product waits for this kernel alone.
 }
 
 }  // namespace
 
-void launch_sort(const Sort& sort, Stream stream) {
+void launch_sort(const Sort& sort, bool beside_pass, Stream stream) {
   const auto slots = static_cast<int>(sort.slots.ids.size());
   const int length = round_up(ceil_div(slots, kMostStretches), kThreads);
   const int stretches = ceil_div(slots, length);
@@ -201,7 +202,7 @@ void launch_sort(const Sort& sort, Stream stream) {
     stream.overlap = true;
   }
   launch(sort_slots, {dim3(stretches + 1), kThreads, 2 * bytes, 1, true}, stream, sort, length,
-         Divisor(sort.slots.experts), counted);
+         Divisor(sort.slots.experts), counted, beside_pass && !counted);
 }
 
 }  // namespace nibblebench::moe::cuda
