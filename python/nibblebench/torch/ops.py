@@ -33,6 +33,13 @@ def _linear_kernel(layout: str, place: tuple[int, int]) -> Any:
     return _nibblebench.LinearKernel(info_at(place), layout)
 
 
+@functools.lru_cache(maxsize=4096)
+def _linear_launch(layout: str, place: tuple[int, int], m: int) -> tuple[Any, int]:
+    """With the bytes of its workspace."""
+    kernel = _linear_kernel(layout, place)
+    return kernel.launch, kernel.workspace_bytes(m)
+
+
 @functools.cache
 def _experts_kernel(layout: str, place: tuple[int, int]) -> Any:
     return _nibblebench.ExpertsKernel(info_at(place), layout)
@@ -71,15 +78,14 @@ class LinearCall:
     def __call__(self, x: torch.Tensor, x_scales: torch.Tensor | None = None) -> torch.Tensor:
         device, n = self.device, self.n
         place = self.gpu or place_of(device)
-        kernel = _linear_kernel(self.layout, place)
         rows = x if x.is_contiguous() else as_matrix(x)
         inputs = view_of("x", rows, device)
         m = inputs[2]
         y = x.new_empty(*tuple(x.shape)[:-1], n, dtype=self.dtype)
-        size = kernel.workspace_bytes(m)
+        launch, size = _linear_launch(self.layout, place, m)
         workspace = x.new_empty(size, dtype=torch.uint8)
         scales = None if x_scales is None else x_scales.contiguous()
-        kernel.launch(
+        launch(
             inputs,
             self.packed,
             self.bias,
