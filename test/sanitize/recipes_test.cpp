@@ -1,5 +1,4 @@
 // Small problems that reach every kernel of linear. They are cut into parts, which the sanitizer runs side by side.
-#include "nibblebench/gemm/heuristics/tiling.hpp"
 #include "nibblebench/linear/family.hpp"
 #include "nibblebench/linear/mlp_plan.hpp"
 #include "sanitize/apart.hpp"
@@ -65,8 +64,7 @@ void check_chosen(Device& device, const Problem& problem) {
 }
 
 bool stores_through_maps(const Config& config) {
-  const std::optional<gemm::Tiling> tiling = gemm::parse_tiling(config.substr(config.starts_with("panels-") ? 7 : 0));
-  return tiling && is_persistent(tiling->kernel);
+  return config.find("persistent") != Config::npos || config.find("balanced") != Config::npos;
 }
 
 }  // namespace
