@@ -53,8 +53,8 @@ double flops_rate(Device& device, const Workload& workload) {
   return workload.work.flops / fastest_seconds(device, workload, Cache::hot);
 }
 
-/// The most that a device's 8-bit products can gain over its 16-bit ones. A CPU's are f32 too. GeForce cards halve
-/// their 16-bit rate when sums are f32.
+/// The most that a device's 8-bit products can gain over its 16-bit ones. A CPU's fp8 ones are f32 too. GeForce cards
+/// halve their 16-bit rate when sums are f32.
 double eight_bit_gain(const DeviceInfo& info) {
   if (info.kind == DeviceKind::cpu) return 1;
   return info.compute_capability == 80 || info.compute_capability == 90 ? 2 : 4;
@@ -85,6 +85,10 @@ Ceilings measure_ceilings(Device& device, std::span<const GemmProbe> gemms) {
   if (is_cpu(device)) {
     const double peak = flops_rate(device, cpu_multiply_add_probe(device.info()));
     for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) ceilings.flops_per_second[dtype] = peak;
+    const auto rate = [&](Multiplier bytes) {
+      return flops_rate(device, cpu_multiply_add_probe(device.info(), bytes));
+    };
+    ceilings.flops_per_second[DType::i8] = std::max({peak, rate(Multiplier::byte_quads), rate(Multiplier::byte_pairs)});
   }
   for (const GemmProbe& make_gemm : gemms) {
     const Workload gemm = make_gemm(device);

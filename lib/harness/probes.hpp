@@ -17,7 +17,10 @@ std::vector<Workload> cpu_stream_probes(const Tensor& source);
 /// The ways in which a CPU may write fastest, over a row of this many bytes, a multiple of 1 MiB.
 std::vector<Workload> cpu_write_probes(std::int64_t bytes);
 
-/// Multiply-adds in f32 on the widest vectors, with every operand in a register.
-Workload cpu_multiply_add_probe(const DeviceInfo& info);
+/// Bytes are multiplied in fours into 32 bits, or in pairs into 16. Which is faster depends on the processor.
+enum class Multiplier : std::uint8_t { floats, byte_quads, byte_pairs };
+
+/// Multiply-adds on the widest vectors, with every operand in a register.
+Workload cpu_multiply_add_probe(const DeviceInfo& info, Multiplier multiplier = Multiplier::floats);
 
 }  // namespace nibblebench

@@ -67,22 +67,39 @@ void update(std::uint8_t* data, std::size_t bytes) {
   }
 }
 
-constexpr hn::ScalableTag<float> kFloats;
-
-/// Advances one chain of multiply-adds per argument; they are independent, so that their latency is hidden.
-template <class... Vectors>
-float advance_chains(std::int64_t rounds, float factor, Vectors... chains) {
-  const auto scale = hn::Set(kFloats, factor);
-  for (std::int64_t round = 0; round < rounds; ++round) ((chains = hn::MulAdd(chains, scale, scale)), ...);
-  return (hn::ReduceSum(kFloats, chains) + ...);
+/// Takes `steps` in all, on chains that are independent, so that their latency is hidden.
+template <class Tag, class Step, class... Vectors>
+float advance_chains(Tag tag, std::int64_t steps, const Step& step, Vectors... chains) {
+  constexpr std::int64_t kChains = 12;
+  if constexpr (sizeof...(chains) < kChains) {
+    return advance_chains(tag, steps, step, chains..., hn::Iota(tag, sizeof...(chains)));
+  } else {
+    for (std::int64_t round = 0; round < steps / kChains; ++round) ((chains = step(chains)), ...);
+    return (static_cast<float>(hn::ReduceSum(tag, chains)) + ...);
+  }
 }
 
-float multiply_add(std::int64_t count, float factor) {
-  const auto start = [](int chain) HWY_ATTR { return hn::Set(kFloats, static_cast<float>(chain)); };
-  constexpr std::int64_t kChains = 12;
-  return advance_chains(count / kChains / static_cast<std::int64_t>(hn::Lanes(kFloats)), factor, start(0), start(1),
-                        start(2), start(3), start(4), start(5), start(6), start(7), start(8), start(9), start(10),
-                        start(11));
+/// Makes `count` products. A chain is its own next factor, so that no product can leave the loop.
+float multiply_add(Multiplier multiplier, std::int64_t count, std::int8_t factor) {
+  constexpr hn::ScalableTag<float> kFloats;
+  constexpr hn::ScalableTag<std::int32_t> kWords;
+  constexpr hn::ScalableTag<std::int16_t> kShorts;
+  constexpr hn::ScalableTag<std::uint8_t> kCodes;
+  if (multiplier == Multiplier::floats) {
+    const auto scale = hn::Set(kFloats, 1 / static_cast<float>(factor));
+    return advance_chains(kFloats, count / static_cast<std::int64_t>(hn::Lanes(kFloats)),
+                          [&](auto sum) HWY_ATTR { return hn::MulAdd(sum, scale, scale); });
+  }
+  const auto factors = hn::Set(hn::ScalableTag<std::int8_t>(), factor);
+  const std::int64_t steps = count / static_cast<std::int64_t>(hn::Lanes(kCodes));
+  if (multiplier == Multiplier::byte_quads) {
+    return advance_chains(kWords, steps, [&](auto sum) HWY_ATTR {
+      return hn::SumOfMulQuadAccumulate(kWords, hn::BitCast(kCodes, sum), factors, sum);
+    });
+  }
+  return advance_chains(kShorts, steps, [&](auto sum) HWY_ATTR {
+    return hn::Add(sum, hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(kCodes, sum), factors));
+  });
 }
 
 }  // namespace
@@ -168,15 +185,16 @@ std::vector<Workload> cpu_write_probes(std::int64_t bytes) {
   return {write_probe(bytes, true), write_probe(bytes, false)};
 }
 
-Workload cpu_multiply_add_probe(const DeviceInfo& info) {
-  constexpr std::int64_t kPerThread = 3 << 23;  // a multiple of any vector's lanes times the chains
-  const auto launch = [](Views, Stream stream) {
+Workload cpu_multiply_add_probe(const DeviceInfo& info, Multiplier multiplier) {
+  // A multiple of any vector's lanes times the chains, and enough to hide the start of the threads.
+  const std::int64_t per_thread = multiplier == Multiplier::floats ? 3 << 23 : 3 << 25;
+  const auto launch = [multiplier, per_thread](Views, Stream stream) {
 #pragma omp parallel for num_threads(stream.threads)
     for (int thread = 0; thread < stream.threads; ++thread) {
-      hwy::PreventElision(HWY_DYNAMIC_DISPATCH(multiply_add)(kPerThread, 0.5F));
+      hwy::PreventElision(HWY_DYNAMIC_DISPATCH(multiply_add)(multiplier, per_thread, 2));
     }
   };
-  return {.launch = launch, .work = {.flops = 2.0 * kPerThread * info.processors}};
+  return {.launch = launch, .work = {.flops = 2.0 * static_cast<double>(per_thread) * info.processors}};
 }
 
 }  // namespace nibblebench
