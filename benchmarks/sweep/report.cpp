@@ -46,9 +46,11 @@ std::string title_of(const ReportLine& line) {
   const SweepCase& sweep_case = *line.sweep_case;
   const linear::Problem& problem = sweep_case.problem;
   const std::string_view model = sweep_case.row.params.find("model");
-  return fmt::format("{}{}{}, M={} K={} N={}, {}, {}, {}", model, model.empty() ? "" : ", ", sweep_case.model_type,
-                     problem.m, problem.k, problem.n, name_of(problem.dtype), name_of(sweep_case.device),
-                     sweep_case.compile_mode.empty() ? "eager" : fmt::format("compiled ({})", sweep_case.compile_mode));
+  const std::string uncompiled = sweep_case.row.eager ? "eager" : "unfused";
+  return fmt::format(
+      "{}{}{}, M={} K={} N={}, {}, {}, {}", model, model.empty() ? "" : ", ", sweep_case.model_type, problem.m,
+      problem.k, problem.n, name_of(problem.dtype), name_of(sweep_case.device),
+      sweep_case.compile_mode.empty() ? uncompiled : fmt::format("compiled ({})", sweep_case.compile_mode));
 }
 
 std::string table_of(std::span<const ReportLine> lines, bool rows_shown) {
