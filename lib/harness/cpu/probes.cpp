@@ -74,7 +74,12 @@ float advance_chains(Tag tag, std::int64_t steps, const Step& step, Vectors... c
   if constexpr (sizeof...(chains) < kChains) {
     return advance_chains(tag, steps, step, chains..., hn::Iota(tag, sizeof...(chains)));
   } else {
-    for (std::int64_t round = 0; round < steps / kChains; ++round) ((chains = step(chains)), ...);
+    // GCC copies integer vectors between registers at the end of every round, so a round is long.
+    constexpr std::int64_t kRoundSteps = 16;
+    for (std::int64_t round = 0; round < steps / (kChains * kRoundSteps); ++round) {
+      HWY_UNROLL(kRoundSteps)
+      for (std::int64_t i = 0; i < kRoundSteps; ++i) ((chains = step(chains)), ...);
+    }
     return (static_cast<float>(hn::ReduceSum(tag, chains)) + ...);
   }
 }
