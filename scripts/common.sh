@@ -222,3 +222,11 @@ run_python() {
 sys.path = [path for path in sys.path if path]
 runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)' "${@:2}"
 }
+
+# answer_help MODULE ARGUMENT...: help should not wait for a build, or for PyTorch to be installed.
+answer_help() {
+  local argument
+  for argument in "${@:2}"; do
+    [[ $argument != -h && $argument != --help ]] || run_python '' "$1" --help
+  done
+}
