@@ -116,7 +116,16 @@ def test_experts_that_save_pretrained_renames_load_again(tmp_path):
     sizes = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "q_lora_rank": 64}
     sizes |= {"o_lora_rank": 32, "o_groups": 2, "index_n_heads": 2}
     config = transformers.AutoConfig.for_model("deepseek_v4", **KINDS["llama"] | sizes | {"num_key_value_heads": 1})
-    model = nb.torch.quantize_(transformers.AutoModelForCausalLM.from_config(config).eval(), "mxfp4wo")
+    for part in ("", "model.layers"):  # the model renames them only if it was not converted as a whole
+        model = transformers.AutoModelForCausalLM.from_config(config).eval()
+        nb.torch.quantize_(model.get_submodule(part), "mxfp4wo")
+        model.save_pretrained(tmp_path)
+        assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
+
+
+def test_layers_that_transformers_stores_joined_are_saved_apart(tmp_path):
+    config = transformers.AutoConfig.for_model("nomic_bert", **KINDS["llama"])
+    model = nb.torch.quantize_(transformers.AutoModelForMaskedLM.from_config(config).eval(), "int8wo")
     model.save_pretrained(tmp_path)
     assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
 

@@ -74,6 +74,9 @@ def replace_layers(
             parent.add_module(name, layer.train(parent.training))
     for name, first in firsts.items():
         model.set_submodule(name, model.get_submodule(first))
+    if hasattr(model, "save_pretrained"):
+        # It would undo what loading did to the dense weights, and so join the codes and schemes of Q, K and V.
+        model._weight_conversions = []
 
 
 def require_runnable(dtype: torch.dtype, device: torch.device) -> None:

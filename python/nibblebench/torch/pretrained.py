@@ -6,7 +6,7 @@ import functools
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,9 @@ def _block_of(name: str) -> int | None:
     return next((int(part) for part in name.split(".") if part.isdigit()), None)
 
 
-def _renamed(renamings: list[Any], name: str) -> str:
+def _renamed(renamings: list[Any], modules: Container[str], name: str) -> str:
+    if name in modules:
+        return name
     key = f"{name}.weight"
     for renaming in renamings:
         key = renaming.rename_source_key(key)[0]
@@ -141,7 +143,7 @@ class _Loader(HfQuantizer):
         linear = {name for name, module in modules.items() if is_linear(module)}
         plan = self.quantization_config
         renamings = [each for each in get_model_conversion_mapping(model) if isinstance(each, WeightRenaming)]
-        renamed = functools.partial(_renamed, renamings)
+        renamed = functools.partial(_renamed, renamings, modules)
         self.own = own_experts(plan.layers, renamed)
         layers = [name for name in plan.layers if name.rsplit(".", 2)[0] not in self.own]
         self.names = _match(layers, linear, renamed, by_name=True)
