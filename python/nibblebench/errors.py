@@ -23,6 +23,10 @@ def printable(value: object) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def one_line(error: BaseException) -> str:
     """With the last line that it passed in code of the user's, if there is one."""
     own = (str(Path(__file__).parent), str(Path(os.__file__).parent), "<")

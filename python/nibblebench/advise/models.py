@@ -10,26 +10,15 @@ import _nibblebench
 import torch
 import transformers
 
-from nibblebench.errors import InputError
+from nibblebench.errors import InputError, first_line
 from nibblebench.report.advice import size_text
 from nibblebench.torch.convert import quantize_
-from nibblebench.torch.pretrained import from_pretrained
+from nibblebench.torch.pretrained import from_pretrained, read_config
 from nibblebench.torch.sources import text_layers
 
 # What the widest recipes take, with their scales.
 MOST_BYTES_PER_WEIGHT = 1.25
 HEAD_ROWS_AT_ONCE = 8192
-
-
-def read_config(folder: Path) -> Any:
-    try:
-        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"transformers cannot read the config of {folder}: {_first_line(error)}") from None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
 
 
 def is_quantized(config: Any) -> bool:
@@ -43,7 +32,7 @@ def skeleton_of(config: Any) -> torch.nn.Module:
         raise InputError(f"quality is measured on a causal language model, which this {config.model_type} is not")
     try:
         with torch.device("meta"):
-            return transformers.AutoModelForCausalLM.from_config(config)
+            return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     except ValueError:
         raise InputError(f"transformers has no causal language model of the type {config.model_type}") from None
 
@@ -99,12 +88,13 @@ def _with_exact_logits(model: Any) -> Any:
 
 def load_model(folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
     plain_experts = {"experts_implementation": "eager"} if device.type == "cpu" else {}  # for WideProducts
+    config, _ = read_config(folder)
     try:
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, output_loading_info=True, **plain_experts
+            folder, config=config, trust_remote_code=False, dtype=dtype, output_loading_info=True, **plain_experts
         )
     except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"transformers cannot load {folder}: {_first_line(error)}") from None
+        raise InputError(f"transformers cannot load {folder}: {first_line(error)}") from None
     if report["missing_keys"]:
         raise InputError(f"the checkpoint {folder} lacks {min(report['missing_keys'])}")
     return _with_exact_logits(model.to(device))
@@ -114,7 +104,7 @@ def load_tokenizer(folder: Path) -> Any:
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{folder} has no tokenizer that transformers can load: {_first_line(error)}") from None
+        raise InputError(f"{folder} has no tokenizer that transformers can load: {first_line(error)}") from None
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what it builds when the files are missing
         raise InputError(f"{folder} has no tokenizer")
     return tokenizer

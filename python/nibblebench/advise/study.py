@@ -17,7 +17,7 @@ from nibblebench.advise import models, quality, speed, texts
 from nibblebench.advise.choice import BASELINE, Scheme, Speed, Verdict
 from nibblebench.errors import InputError, printable
 from nibblebench.torch import native
-from nibblebench.torch.pretrained import find_folder
+from nibblebench.torch.pretrained import find_folder, read_config
 
 _START = time.monotonic()
 
@@ -37,12 +37,12 @@ def device_of(name: str) -> torch.device:
 
 def check_models(options: argparse.Namespace, device: torch.device) -> tuple[torch.dtype, int]:
     """From the configs alone, before any weights are downloaded. Returns the dtype and the longest window."""
-    config = models.read_config(find_folder(options.model, weights=False))
+    config, _ = read_config(find_folder(options.model, weights=False))
     if models.is_quantized(config):
         raise InputError(f"{options.model} is already quantized: name the original, and give this one as a --candidate")
     shapes = models.shapes_of(config)
     for candidate in options.candidate:
-        other = models.read_config(find_folder(candidate, weights=False))
+        other, _ = read_config(find_folder(candidate, weights=False))
         if other.model_type != config.model_type or models.shapes_of(other) != shapes:
             raise InputError(f"the candidate {candidate} is not a checkpoint of {options.model}: their layers differ")
     dtype = native.LAYER_DTYPES[options.dtype or ("f16" if config.dtype == torch.float16 else "bf16")]

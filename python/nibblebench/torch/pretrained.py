@@ -18,6 +18,7 @@ from transformers.core_model_loading import WeightRenaming
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
+from nibblebench.errors import first_line
 from nibblebench.torch.convert import replace_layers, require_runnable
 from nibblebench.torch.experts import Matrices
 from nibblebench.torch.native import LAYER_DTYPES, InputError
@@ -48,15 +49,11 @@ def find_folder(
     except huggingface_hub.errors.GatedRepoError:
         raise InputError(f"'{path_or_name}' is gated: accept its terms on the Hub, and run `hf auth login`") from None
     except (OSError, ValueError) as error:
-        cause = _first_line(error)
+        cause = first_line(error)
         raise InputError(f"'{path_or_name}' is neither a folder nor a model that can be downloaded: {cause}") from None
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
-
-
-def _read_config(folder: Path, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def read_config(folder: Path, /, **arguments: Any) -> tuple[Any, dict[str, Any]]:
     """With the arguments that override its keys, and the other arguments."""
     try:
         keys, _ = transformers.PreTrainedConfig.get_config_dict(folder)
@@ -70,7 +67,7 @@ def _read_config(folder: Path, arguments: dict[str, Any]) -> tuple[Any, dict[str
             )
         config, others = reader.from_pretrained(folder, return_unused_kwargs=True, trust_remote_code=False, **arguments)
     except (OSError, ValueError) as error:
-        raise InputError(f"transformers cannot read the config of {folder}: {_first_line(error)}") from None
+        raise InputError(f"transformers cannot read the config of {folder}: {first_line(error)}") from None
     return config, {key: value for key, value in others.items() if key in arguments}
 
 
@@ -228,7 +225,7 @@ def from_pretrained(
     folder = find_folder(path_or_name, **{key: arguments.pop(key) for key in LOCATING if key in arguments})
     if not (folder / "config.json").is_file():
         raise InputError(f"'{folder}' has no config.json")
-    config, arguments = _read_config(folder, arguments) if config is None else (copy.deepcopy(config), arguments)
+    config, arguments = read_config(folder, **arguments) if config is None else (copy.deepcopy(config), arguments)
     for section in (config, config.get_text_config(decoder=True)):
         for key in ("quantization_config", "compression_config"):
             vars(section).pop(key, None)
