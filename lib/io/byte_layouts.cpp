@@ -155,7 +155,9 @@ Tensor ByteLayer::read_codes() const {
 }
 
 StaticScale read_static_scale(const Shards& shards, const InputScheme& inputs, const std::string& layer) {
-  StaticScale result{read_positive(shards, layer + ".input_scale")};
+  // The first is transformers' name for it, and the second that of the quantizers.
+  const std::string scale = layer + ".activation_scale";
+  StaticScale result{read_positive(shards, shards.contains(scale) ? scale : layer + ".input_scale")};
   if (!inputs.has_zero) return result;
   const std::string zero = layer + ".input_zero_point";
   const SafetensorsFile& file = shards.file_of(zero);

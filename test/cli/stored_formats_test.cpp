@@ -115,6 +115,17 @@ DEVICE_TEST_CASE("static activations take the checkpoint's scale and zero", "[cl
   CHECK(std::ranges::all_of(x, [](float value) { return std::fmod(value, 0.25F) == 0; }));
 }
 
+DEVICE_TEST_CASE("static FP8 takes its scales under transformers' names too", "[cli][io]") {
+  const Workspace here;
+  write_model(here, R"({"quant_method": "fp8", "activation_scheme": "static", "weight_block_size": null})",
+              {{".weight", bytes(DType::e4m3, 8, 64, 0x38)},
+               {".weight_scale_inv", floats(1, 1, 0.5F)},
+               {".activation_scale", floats(1, 1, 1.0F / 1024)}});
+  const SavedRow row = run_layer(here, device);
+  CHECK(load(row.file.tensor("w_dequant"), 7, 63) == 0.5F);
+  CHECK(std::ranges::max(values_of(cpu(), row.file.tensor("x_dequant"))) == 448.0F / 1024);
+}
+
 TEST_CASE("a model that mixes formats has one total, and FP4 activations are said to be left out", "[cli][io]") {
   const Workspace here;
   const std::string up = "model.layers.0.mlp.up_proj";

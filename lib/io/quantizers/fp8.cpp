@@ -9,7 +9,7 @@ Quantization read_fp8(const ConfigSection& source) {
   const std::string activations = source.word("activation_scheme").value_or("dynamic");
   scheme.inputs = {.bits = 8,
                    .floats = true,
-                   .group = scheme.group,
+                   .group = activations == "static" ? kPerTensor : scheme.group,
                    .is_static = activations == "static",
                    .power_of_two = source.word("scale_fmt") == "ue8m0"};
   if (activations != "static" && activations != "dynamic") {
