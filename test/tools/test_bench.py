@@ -64,6 +64,19 @@ def test_pairs_of_fp4_codes_count_as_bytes(device):
         hot(functools.partial(turned, mask=0x89), codes, x, reference=turned)
 
 
+def test_results_in_dicts_are_paired_by_key():
+    def function(x):
+        return {"a": x + 1, "b": [{"c": x * 2, "d": x * 3}, {"c": x * 4}]}
+
+    x = normal(8)
+    hot(function, x, reference=lambda x: {"b": [{"d": x * 3, "c": x * 2}, {"c": x * 4}], "a": x + 1})
+    hot(function, x, reference=lambda x: (x + 1, x * 2, x * 3, x * 4))
+    with pytest.raises(nb.WrongResult, match=r"result\['[ab]'\]\[\d\] is"):
+        hot(lambda x: {"a": x + 1, "b": x + 2}, x, reference=lambda x: {"b": x + 1, "a": x + 2})
+    with pytest.raises(nb.WrongResult, match=r"only the function gives result\['a'\]"):
+        hot(lambda x: {"a": x + 1}, x, reference=lambda x: {"b": x + 1})
+
+
 def test_a_shape_that_depends_on_the_values_names_the_way_out():
     def large(x):
         return x[x > 0.7]

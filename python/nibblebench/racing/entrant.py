@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +14,11 @@ import torch
 
 from nibblebench.racing import tolerance
 from nibblebench.racing.guest import Call, Guest, Operands
-from nibblebench.racing.operands import Arguments, Buffer, Out, leaves
+from nibblebench.racing.operands import Arguments, Buffer, Keys, Out, keyed_leaves, leaves
 from nibblebench.racing.tolerance import Verdict
 
 Function = Callable[..., Any]
+Results = list[tuple[Keys, torch.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,18 @@ def other_values(buffer: Buffer, memory: torch.Tensor, seed: int) -> None:
         values.copy_(values[torch.randperm(len(values), generator=generator, device=values.device)])
 
 
+def _label(keys: Keys) -> str:
+    return "result" + "".join(f"[{key!r}]" for key in keys)
+
+
+def _in_order(results: Results, order: list[Keys]) -> list[torch.Tensor]:
+    """Results under the same keys stay in their own order."""
+    if Counter(keys for keys, _ in results) != Counter(order):
+        return [result for _, result in results]
+    by_keys = {keys: iter([result for own, result in results if own == keys]) for keys in order}
+    return [next(by_keys[keys]) for keys in order]
+
+
 class Entrant:
     """The function never sees the caller's own tensors, so nothing that it or the harness does can change them."""
 
@@ -59,12 +73,15 @@ class Entrant:
 
         # This call compiles what needs it, and shows the results' shapes.
         memories = self._fresh()
-        results = self._results_of(None, memories)
+        keyed = self._results_of(None, memories)
+        self._keys, results = [keys for keys, _ in keyed], [result for _, result in keyed]
         if checks.reference and not results:
             raise native.InputError("the function returns no tensor to check; mark those that it writes with nb.Out")
         self._outputs = [
-            Buffer.shaped_as(f"result {index}" if len(results) > 1 else "result", "output", result.contiguous())
-            for index, result in enumerate(results)
+            Buffer.shaped_as(
+                _label(keys) if self._keys.count(keys) == 1 else f"result {index}", "output", result.contiguous()
+            )
+            for index, (keys, result) in enumerate(keyed)
         ]
         # Only these bytes evict others: not the gaps in a tensor, and not an argument again because it is returned.
         given = {memory.untyped_storage().data_ptr() for memory in memories}
@@ -94,14 +111,15 @@ class Entrant:
         values = values or [None] * len(self._buffers)
         return [buffer.fresh(self._device, own) for buffer, own in zip(self._buffers, values, strict=True)]
 
-    def _results_of(self, reference: Function | None, memories: list[torch.Tensor]) -> list[torch.Tensor]:
+    def _results_of(self, reference: Function | None, memories: list[torch.Tensor]) -> Results:
         """The function's, or the reference's, which is not given the arguments that are only written."""
         (*args, function), marked = self._arguments.on(memories)
         if reference is None:
-            return list(leaves(function(*args))) or marked
+            return list(keyed_leaves(function(*args))) or list(keyed_leaves(marked))
         returned = reference(*(arg for arg, is_read in zip(args, self._is_read, strict=True) if is_read))
         roles = [buffer.role for buffer in self._buffers if buffer.role != "input"]
-        return list(leaves(returned)) or [own for own, role in zip(marked, roles, strict=True) if role == "in_out"]
+        updated = [own for own, role in zip(marked, roles, strict=True) if role == "in_out"]
+        return list(keyed_leaves(returned)) or list(keyed_leaves(updated))
 
     def _choose_redrawn(self) -> None:
         chosen, reference = self._checks.redraw, self._checks.reference
@@ -119,14 +137,14 @@ class Entrant:
                 for index in own:
                     self._buffers[index].redrawn = True
 
-    def _moves_reference(self, indices: list[int], usual: list[torch.Tensor]) -> bool:
+    def _moves_reference(self, indices: list[int], usual: Results) -> bool:
         """A reference may ignore an argument, such as scales, and hold the weights that they stand for."""
         memories = self._fresh()
         for index in indices:
             other_values(self._buffers[index], memories[index], index)
         results = self._results_of(self._checks.reference, memories)
         pairs = zip(results, usual, strict=False)
-        return any(tolerance.judge("", a, b, (), 0, 0, nans_match=True)[0] > 0 for a, b in pairs)
+        return any(tolerance.judge("", a, b, (), 0, 0, nans_match=True)[0] > 0 for (_, a), (_, b) in pairs)
 
     def _output_views(self, operands: Operands) -> list[torch.Tensor]:
         return [
@@ -149,7 +167,12 @@ class Entrant:
             operands[index] if buffer.role == "input" else self._redrawn_firsts.pop(index, None)
             for index, buffer in enumerate(self._buffers)
         ]
-        wanted = self._results_of(checks.reference, self._fresh(firsts))
+        results = self._results_of(checks.reference, self._fresh(firsts))
+        theirs = [keys for keys, _ in results]
+        if all(self._keys) and all(theirs) and set(self._keys) != set(theirs):
+            keys = next(each for each in (*self._keys, *theirs) if (each in theirs) != (each in self._keys))
+            return math.inf, f"only the {'reference' if keys in theirs else 'function'} gives {_label(keys)}"
+        wanted = _in_order(results, self._keys)
         if len(wanted) != len(self._outputs):
             return math.inf, f"the function gives {len(self._outputs)} tensors, but the reference {len(wanted)}"
         types = [buffer.like.dtype for buffer in self._buffers]

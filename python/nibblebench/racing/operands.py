@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,31 +30,38 @@ class InOut:
     tensor: torch.Tensor
 
 
-def leaves(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+# The dict keys and field names on the way to a tensor. Places in sequences are left out.
+Keys = tuple[Hashable, ...]
+
+
+def leaves(value: Any) -> Iterator[Any]:
     """The tensors and marks in containers, dataclasses, modules, methods and partials."""
+    return (leaf for _, leaf in keyed_leaves(value))
+
+
+def keyed_leaves(value: Any, keys: Keys = (), seen: set[int] | None = None) -> Iterator[tuple[Keys, Any]]:
     if isinstance(value, torch.Tensor | Out | InOut):
-        yield value
+        yield keys, value
         return
     seen = set() if seen is None else seen
     if id(value) not in seen:
         seen.add(id(value))
-        for part in _parts(value):
-            yield from leaves(part, seen)
+        parts = _parts(value)
+        for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
+            yield from keyed_leaves(part, (*keys, key) if isinstance(parts, dict) else keys, seen)
 
 
-def _parts(value: Any) -> Sequence[Any]:
-    if isinstance(value, tuple | list):
+def _parts(value: Any) -> Sequence[Any] | dict[Any, Any]:
+    if isinstance(value, tuple | list | dict):
         return value
-    if isinstance(value, dict):
-        return list(value.values())
     if isinstance(value, torch.nn.Module):
-        return list(vars(value).values())
+        return dict(vars(value))
     if isinstance(value, types.MethodType):
         return [value.__self__]
     if isinstance(value, functools.partial):
         return [value.func, *value.args, *value.keywords.values()]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return []
 
 
