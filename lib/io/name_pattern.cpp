@@ -30,6 +30,18 @@ double regex_cost(const std::string& text) {
   return cost;
 }
 
+/// ECMAScript would take Python's anchors for the letters A and Z.
+std::string with_plain_anchors(std::string text) {
+  for (std::size_t at = text.find('\\'); at < text.size(); at = text.find('\\', at + 1)) {
+    if (text[at + 1] == 'A' || text[at + 1] == 'Z') {
+      text.replace(at, 2, text[at + 1] == 'A' ? "^" : "$");
+    } else {
+      ++at;
+    }
+  }
+  return text;
+}
+
 bool matches_plain_glob(std::string_view text, std::string_view name) {
   return name.ends_with(text) || (name.starts_with(text) && (text.ends_with('.') || name[text.size()] == '.'));
 }
@@ -44,11 +56,16 @@ NamePattern::NamePattern(std::string text, Syntax syntax, const ConfigSection& s
   if (syntax == Syntax::regex) {
     cost_ = regex_cost(text);
     try {
-      matches_ = [regex = std::regex(text, kRegexFlags)](const std::string& name) {
+      matches_ = [regex = std::regex(with_plain_anchors(text), kRegexFlags)](const std::string& name) {
         return std::regex_search(name, regex, std::regex_constants::match_continuous);
       };
     } catch (const std::regex_error&) {
-      source.reject_key(key, fmt::format("{} is no regular expression in ECMAScript's syntax", in_quotes(text)));
+      is_readable_ = false;
+      matches_ = [source, key = std::string(key), text = std::move(text)](const std::string& name) -> bool {
+        source.reject_key(
+            key, fmt::format("the scheme of {} depends on {}, which is no regular expression in ECMAScript's syntax",
+                             in_quotes(name), in_quotes(text)));
+      };
     }
   } else if (syntax == Syntax::exact) {
     matches_ = [text = std::move(text)](const std::string& name) { return name == text; };

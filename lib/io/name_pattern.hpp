@@ -22,6 +22,9 @@ class NamePattern {
   /// Throws InputError, which names the setting `key` of `source` that holds the text.
   NamePattern(std::string text, Syntax syntax, const ConfigSection& source, std::string_view key);
 
+  /// Not a regular expression that only Python reads, such as one with a lookbehind. `matches` then throws InputError.
+  [[nodiscard]] bool is_readable() const { return is_readable_; }
+
   /// A pattern that speaks of a multimodal model's `language_model` matches the text model's plain names too.
   [[nodiscard]] bool matches(const std::string& name) const;
 
@@ -31,6 +34,7 @@ class NamePattern {
  private:
   std::function<bool(const std::string&)> matches_;
   bool names_language_model_;
+  bool is_readable_ = true;
   double cost_ = 1;
 };
 

@@ -55,9 +55,19 @@ void Quantization::add_rule(NamePattern pattern, const Scheme& scheme) {
   rules_.push_back({std::move(pattern), place_of(scheme)});
 }
 
-const Scheme& Quantization::scheme_of(const std::string& layer) const {
-  const auto rule = std::ranges::find_if(rules_, [&](const Rule& each) { return each.pattern.matches(layer); });
-  return schemes_[rule == rules_.end() ? default_ : rule->scheme];
+const Scheme& Quantization::scheme_of(const std::string& layer, std::span<const Scheme* const> candidates) const {
+  const auto possible = [&](std::size_t scheme) {
+    return candidates.empty() || std::ranges::count(candidates, &schemes_[scheme]) > 0;
+  };
+  const auto rule = std::ranges::find_if(
+      rules_, [&](const Rule& each) { return each.pattern.is_readable() && each.pattern.matches(layer); });
+  std::size_t scheme = rule == rules_.end() ? default_ : rule->scheme;
+  // An earlier pattern that cannot be read matters only if it offers a second answer.
+  for (const Rule& earlier : std::ranges::subrange(rules_.begin(), rule)) {
+    if (earlier.pattern.is_readable() || earlier.scheme == scheme || !possible(earlier.scheme)) continue;
+    if (!possible(scheme) || earlier.pattern.matches(layer)) scheme = earlier.scheme;
+  }
+  return possible(scheme) ? schemes_[scheme] : *candidates.front();
 }
 
 void Quantization::require_quick_for(std::int64_t layers) const {

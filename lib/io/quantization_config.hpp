@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,9 @@ class Quantization {
   /// Each once. The first is the unquantized one.
   [[nodiscard]] const std::vector<Scheme>& schemes() const { return schemes_; }
 
-  [[nodiscard]] const Scheme& scheme_of(const std::string& layer) const;
+  /// One of the `candidates`, if the layer's tensors give some. Throws InputError if the answer depends on a pattern
+  /// that cannot be read.
+  [[nodiscard]] const Scheme& scheme_of(const std::string& layer, std::span<const Scheme* const> candidates = {}) const;
 
   /// Throws InputError if matching this many layers would take too long.
   void require_quick_for(std::int64_t layers) const;

@@ -20,6 +20,24 @@ std::string element_name(int bits, bool floats) {
   return bits == 8 ? "e4m3" : fmt::format("float{}", bits);
 }
 
+/// What shares a scale. `whole` is the word for all of a row.
+std::string scales_text(std::int64_t group, std::int64_t block_outputs, std::string_view whole) {
+  if (block_outputs > 1) return fmt::format("in blocks of {}x{}", block_outputs, group);
+  if (group > 0) return fmt::format("in groups of {}", group);
+  return fmt::format("by {}", group == kPerTensor ? "tensor" : whole);
+}
+
+std::string weights_text(const Scheme& scheme) {
+  return fmt::format("{}{} weights {}", scheme.zero_point == ZeroPoint::symmetric ? "" : "asymmetric ",
+                     element_name(scheme.bits, scheme.floats),
+                     scales_text(scheme.group, scheme.block_outputs, "channel"));
+}
+
+std::string inputs_text(const InputScheme& inputs) {
+  return fmt::format("{}{}{} activations {}", inputs.is_static ? "static " : "", inputs.has_zero ? "asymmetric " : "",
+                     element_name(inputs.bits, inputs.floats), scales_text(inputs.group, 1, "token"));
+}
+
 bool scales_run(const Scheme& scheme) {
   const std::int64_t group = scheme.group;
   if (scheme.floats && scheme.zero_point != ZeroPoint::symmetric) return false;
@@ -32,6 +50,13 @@ bool scales_run(const Scheme& scheme) {
   return group != kPerTensor || (scheme.bits == 8 && scheme.zero_point == ZeroPoint::symmetric);
 }
 
+/// scales_run in words.
+std::string_view scales_that_run(const Scheme& scheme) {
+  if (!scheme.floats) return "those by channel or in groups, and symmetric int8 by tensor";
+  if (scheme.bits == 4) return "symmetric ones in groups of 16 or 32";
+  return "symmetric ones by tensor, by channel, in groups of a multiple of 128, or in blocks of 128x128";
+}
+
 bool inputs_run(const Scheme& scheme) {
   const InputScheme& inputs = scheme.inputs;
   if (scheme.runs_weight_only()) return scheme.floats && scheme.bits == 4;
@@ -40,6 +65,15 @@ bool inputs_run(const Scheme& scheme) {
   if (scheme.block_outputs > 1) return inputs.group == kBlock;
   if (scheme.bits == 4) return scheme.floats && scheme.group == kMxGroup && inputs.group < 0;
   return scheme.group < 0 && scheme.zero_point == ZeroPoint::symmetric && inputs.group < 0;
+}
+
+/// inputs_run in words.
+std::string_view inputs_that_run(const Scheme& scheme) {
+  if (scheme.block_outputs > 1) return "unquantized ones, or dynamic symmetric e4m3 in groups of 128";
+  if (scheme.floats && (scheme.bits == 4 ? scheme.group == kMxGroup : scheme.group < 0))
+    return "unquantized ones, or symmetric e4m3 by tensor or dynamic by token";
+  const bool takes_int8 = scheme.bits == 8 && scheme.group < 0 && scheme.zero_point == ZeroPoint::symmetric;
+  return takes_int8 ? "unquantized ones, or int8 by tensor or dynamic by token" : "unquantized ones";
 }
 
 }  // namespace
@@ -74,10 +108,10 @@ std::optional<std::string> Scheme::refusal() const {
   const std::string element = element_name(bits, floats);
   if (bits != 4 && bits != 8) return fmt::format("{} weights do not run, only those of 4 or 8 bits", element);
   if (format == WeightFormat::awq && bits != 4) return "AWQ's weights run only with 4 bits";
-  if (!scales_run(*this)) return fmt::format("{} weights do not run with scales in that shape", element);
+  if (!scales_run(*this)) return fmt::format("{} do not run, only {}", weights_text(*this), scales_that_run(*this));
   if (inputs.bits == 0 || inputs_run(*this)) return std::nullopt;
-  return fmt::format("such {} weights do not run with such {} activations", element,
-                     element_name(inputs.bits, inputs.floats));
+  return fmt::format("{} do not run with {}, only with {}", weights_text(*this), inputs_text(inputs),
+                     inputs_that_run(*this));
 }
 
 quant::Format Scheme::weight_format(bool stored) const {

@@ -37,6 +37,12 @@ std::int64_t extent_of(const Shards& shards, const std::string& tensor, std::siz
 
 }  // namespace
 
+bool is_quantized(const Shards& shards, const FoundLayer& found) {
+  const std::string& type = shards.file_of(found.tensor).entries().find(found.tensor)->second.type;
+  return found.tensor.ends_with(".qweight") || found.tensor.ends_with(".weight_packed") ||
+         !is_one_of(type, {"F16", "BF16", "F32"});
+}
+
 StoredShapes::StoredShapes(const Shards& shards, const Quantization& quantization, const TextConfig& config)
     : shards_(&shards), quantization_(&quantization), config_(&config) {
   for (const Scheme& scheme : quantization.schemes()) {
@@ -102,8 +108,7 @@ bool StoredShapes::fits(const FoundLayer& found, const Scheme& scheme) const {
 const Scheme& StoredShapes::scheme_of(const FoundLayer& found) {
   const SafetensorsFile& file = shards_->file_of(found.tensor);
   const std::string& type = file.entries().find(found.tensor)->second.type;
-  const bool is_packed = found.tensor.ends_with(".qweight") || found.tensor.ends_with(".weight_packed");
-  if (!is_packed && is_one_of(type, {"F16", "BF16", "F32"})) return quantization_->schemes().front();
+  if (!is_quantized(*shards_, found)) return quantization_->schemes().front();
 
   std::vector<const Scheme*> candidates;
   for (const Scheme& scheme : quantization_->schemes()) {
@@ -119,10 +124,10 @@ const Scheme& StoredShapes::scheme_of(const FoundLayer& found) {
   std::string name(found.name);
   if (found.routed())
     name.replace(name.size() - found.place.inner.size(), std::string::npos, with_numbers_as("0", found.place.inner));
-  const auto [named, is_new] = named_.try_emplace(name);
+  const auto [named, is_new] = named_.try_emplace({name, candidates});
   quantization_->require_quick_for(std::ssize(named_));
-  if (is_new) named->second = &quantization_->scheme_of(name);
-  return std::ranges::count(candidates, named->second) > 0 ? *named->second : *candidates.front();
+  if (is_new) named->second = &quantization_->scheme_of(name, candidates);
+  return *named->second;
 }
 
 ModelLayer StoredShapes::inspect(const FoundLayer& found) {

@@ -3,12 +3,16 @@
 
 #include <map>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "nibblebench/io/model_description.hpp"
 #include "nibblebench/io/quantization_config.hpp"
 #include "nibblebench/io/text_layers.hpp"
 
 namespace nibblebench::io {
+
+bool is_quantized(const Shards& shards, const FoundLayer& found);
 
 class StoredShapes {
  public:
@@ -27,7 +31,8 @@ class StoredShapes {
   const Shards* shards_;
   const Quantization* quantization_;
   const TextConfig* config_;
-  std::map<std::string, const Scheme*> named_;  ///< What the config says of each name that was looked up.
+  /// What the config chose for each name that was looked up, among these candidates.
+  std::map<std::pair<std::string, std::vector<const Scheme*>>, const Scheme*> named_;
 };
 
 }  // namespace nibblebench::io

@@ -104,7 +104,8 @@ TEST_CASE("Schemes that do not run are described all the same", "[io]") {
   CHECK(exceptions(describe_with(R"("quant_method": "bitsandbytes")"), "bitsandbytes").empty());
   CHECK(refusal_of(R"("quant_method": "bitsandbytes")").find("\"bitsandbytes\"") != std::string::npos);
   CHECK(refusal_of(R"("quant_method": "fp8")").empty());
-  CHECK(refusal_of(R"("quant_method": "fp8", "weight_block_size": [64, 64])").starts_with("e4m3 weights do not run"));
+  CHECK(refusal_of(R"("quant_method": "fp8", "weight_block_size": [64, 64])")
+            .starts_with("e4m3 weights in blocks of 64x64 do not run"));
   CHECK(refusal_of(R"("quant_method": "gptq", "bits": 3, "group_size": 128)").starts_with("int3 weights do not run"));
   CHECK(refusal_of(kAwq).empty());
 }
@@ -144,6 +145,33 @@ TEST_CASE("A pattern can be neither broken nor slow", "[io]") {
   CHECK_REJECTED(ignoring("((.*){90}){90}"), "would pass the limit");
   CHECK_REJECTED(ignoring(std::string(5000, 'a')), "the limit of 4096 bytes");
   CHECK(exceptions(ignoring("((.*)*)*!"), "awq int4 group:-1 zeros:integer").empty());
+}
+
+TEST_CASE("A pattern that only Python reads is refused where it could change a scheme", "[io]") {
+  const auto with = [](std::string_view rules) {
+    return describe_with(fmt::format(R"({}, "dynamic": {{{}}})", kGptq, rules));
+  };
+  const std::string usual = "gptq int4 group:32 zeros:symmetric";
+  CHECK(exceptions(with(R"("+:.*(?<!o)_proj": {"bits": 4})"), usual).empty());
+  CHECK_REJECTED(with(R"("+:.*(?<!o)_proj": {"bits": 8})"), "depends on");
+  CHECK(exceptions(with(R"("-:\\Amodel.*o_proj\\Z": {})"), usual) == Lines{"o_proj*12 unquantized"});
+}
+
+TEST_CASE("A scheme that does not run is refused with its groups and blocks", "[io]") {
+  const auto refusal = [](std::string_view weights, std::string_view inputs) {
+    return refusal_of(fmt::format(R"({}, "config_groups": {{"a": {{"weights": {{{}}}, "input_activations":
+        {{"num_bits": 8, "type": "float", "dynamic": true, {}}}}}}})",
+                                  kCt, weights, inputs));
+  };
+  constexpr std::string_view kByToken = R"("strategy": "token")";
+  CHECK(refusal(R"("num_bits": 8, "type": "float", "group_size": 32)", kByToken)
+            .starts_with("e4m3 weights in groups of 32 do not run, only symmetric ones by tensor"));
+  CHECK(refusal(R"("num_bits": 4, "group_size": 128)", kByToken) ==
+        "int4 weights in groups of 128 do not run with e4m3 activations by token, only with unquantized ones");
+  CHECK(refusal(R"("num_bits": 8, "type": "float", "strategy": "channel")", R"("strategy": "group", "group_size": 64)")
+            .starts_with("e4m3 weights by channel do not run with e4m3 activations in groups of 64"));
+  CHECK(refusal_of(R"("quant_method": "fp8", "activation_scheme": "static", "weight_block_size": [128, 128])")
+            .starts_with("e4m3 weights in blocks of 128x128 do not run with static e4m3 activations by tensor"));
 }
 
 }  // namespace
