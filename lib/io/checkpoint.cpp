@@ -59,10 +59,27 @@ Routing routing_of(const TextConfig& config, const std::vector<FoundLayer>& laye
   return routing;
 }
 
-/// `every`, if there is one, gets the layers before they are tallied.
+/// Among a block's routed matrices, as the layer itself lists only those whose role is known.
+bool any_quantized(const ExpertLayer& experts, const std::vector<ModelLayer>& routed) {
+  return std::ranges::any_of(routed, [&](const ModelLayer& matrix) {
+    return matrix.scheme.quantized() && matrix.name.starts_with(experts.name + ".");
+  });
+}
+
+void reject_converted(const Shards& shards, const std::filesystem::path& folder) {
+  for (const auto& [tensor, file] : shards.tensors()) {
+    if (!tensor.ends_with(".nibblebench_scheme")) continue;
+    reject(folder,
+           "is a converted model's save_pretrained, which only nb.torch.from_pretrained loads. Name the checkpoint "
+           "that it came from, with --recipe if that is unquantized");
+  }
+}
+
+/// `every`, if there is one, gets the layers and the quantized experts before they are tallied.
 ModelDescription describe_tensors(const Shards& shards, const ConfigSection& config, std::int64_t ranks,
                                   std::map<std::string, LayerShape>& whole_shapes, ModelDescription* every = nullptr) {
   const std::filesystem::path folder = config.file().parent_path();
+  reject_converted(shards, folder);
   const TextConfig text(config);
   const Quantization quantization = read_quantization(config);
   StoredShapes shapes(shards, quantization, text);
@@ -79,11 +96,12 @@ ModelDescription describe_tensors(const Shards& shards, const ConfigSection& con
   std::optional<std::int64_t> current;
   std::vector<ModelLayer> routed;  // of the current block
   const auto add_experts = [&] {
-    for (ExpertLayer& experts : expert_layers_of(std::exchange(routed, {}), text)) {
+    for (ExpertLayer& experts : expert_layers_of(routed, text, every != nullptr)) {
       inspect_experts(experts, shards, whole_shapes, text, blocks ? &expected : nullptr);
-      if (every != nullptr) every->experts.push_back(experts);
+      if (every != nullptr && any_quantized(experts, routed)) every->experts.push_back(experts);
       tally.add(std::move(experts));
     }
+    routed.clear();
   };
   for (FoundLayer& found : stored.layers) {
     if (found.place.block != std::exchange(current, found.place.block)) {
@@ -140,8 +158,31 @@ ModelDescription Checkpoint::every_layer() const {
   ModelDescription every;
   std::map<std::string, LayerShape> shapes;
   describe_tensors(shards_, config_, 1, shapes, &every);
+  std::erase_if(every.layers, [](const ModelLayer& layer) { return !layer.scheme.quantized(); });
   read_samples(every);
   return every;
+}
+
+std::map<std::string, std::string> Checkpoint::other_layers() const {
+  std::map<std::string, std::string> others;
+  for (const auto& [tensor, file] : shards_.tensors()) {
+    const std::optional<FoundLayer> found = layer_of(tensor, file->shape(tensor), 0);
+    if (found && found->stacked == 0 && is_quantized(shards_, *found) &&
+        !whole_shapes_.contains(std::string(found->name)))
+      others.emplace(found->name, tensor);
+  }
+  return others;
+}
+
+ModelLayer Checkpoint::other_layer(const std::string& tensor) const {
+  const SafetensorsFile& file = shards_.file_of(tensor);
+  const std::optional<FoundLayer> found = layer_of(tensor, file.shape(tensor), 0);
+  if (!found) file.reject_tensor(tensor, "holds no layer's weights");
+  const TextConfig text(config_);
+  const Quantization quantization = read_quantization(config_);
+  ModelLayer layer = StoredShapes(shards_, quantization, text).inspect(*found);
+  read_sample(layer);
+  return layer;
 }
 
 void Checkpoint::read_samples(ModelDescription& description) const {
@@ -178,7 +219,8 @@ LayerWeights Checkpoint::read_whole(const ModelLayer& layer, DType dtype, bool w
   LayerWeights weights;
   if (layer.bias) weights.bias = finite(".bias");
   if (layer.scheme.quantized()) {
-    const LayerShape shape = whole_shapes_.at(layer.sample);
+    // Ranks share only the description's layers.
+    const LayerShape shape = whole_shapes_.contains(layer.sample) ? whole_shapes_.at(layer.sample) : layer.shape;
     weights.stored = is_in_bytes(shards_, layer.scheme, layer.sample)
                          ? read_quantized(ByteLayer(shards_, layer.scheme, layer.sample, shape), dtype, with_codes)
                          : read_quantized(PackedLayer(shards_, layer.scheme, layer.sample, shape), dtype, with_codes);

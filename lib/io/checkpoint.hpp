@@ -42,8 +42,16 @@ class Checkpoint {
   [[nodiscard]] const Shards& shards() const { return shards_; }
   [[nodiscard]] const ModelDescription& description() const { return description_; }
 
-  /// Each stored layer that is not routed, and each block's experts, as its own sample. It reads all their scales.
+  /// Each quantized layer that is not routed, and each block's quantized experts, as its own sample. It reads all their
+  /// scales. Experts have an objection only if their weights cannot be read.
   [[nodiscard]] ModelDescription every_layer() const;
+
+  /// The quantized layers that the description leaves out, such as heads, routers and towers, each with the tensor of
+  /// its codes. They are not checked, as a model may have no use for them.
+  [[nodiscard]] std::map<std::string, std::string> other_layers() const;
+
+  /// One of those, whole, for `read`.
+  [[nodiscard]] ModelLayer other_layer(const std::string& tensor) const;
 
   /// The sample of a layer that is not routed and whose scheme runs, with its floats rounded to `dtype`. A rank's part
   /// is the layer's first outputs or first inputs.

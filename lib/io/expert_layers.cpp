@@ -52,10 +52,14 @@ std::string measure(ExpertLayer& layer) {
     if (!seen.emplace(role, expert).second) return "an expert has two matrices for one product";
     counts[role] += matrix.count;
   }
-  const auto [experts, top_k] = layer.routing;
   if (std::ranges::any_of(counts, [&](const auto& count) { return count.second != layer.routing.experts; })) {
-    return fmt::format("some of its {} experts are missing", experts);
+    return fmt::format("some of its {} experts are missing", layer.routing.experts);
   }
+  return "";
+}
+
+std::string routing_objection(Routing routing) {
+  const auto [experts, top_k] = routing;
   if (top_k == 0) return "the config does not say how many experts a token takes";
   return top_k > experts ? fmt::format("a token cannot take {} of {} experts", top_k, experts) : "";
 }
@@ -120,7 +124,8 @@ void settle_scheme(ExpertLayer& layer) {
   }
 }
 
-std::vector<ExpertLayer> expert_layers_of(const std::vector<ModelLayer>& matrices, const TextConfig& config) {
+std::vector<ExpertLayer> expert_layers_of(const std::vector<ModelLayer>& matrices, const TextConfig& config,
+                                          bool weights_only) {
   std::map<std::string_view, ExpertLayer> by_owner;
   for (const ModelLayer& matrix : matrices) {
     ExpertLayer& layer = by_owner[owner_of(matrix.name)];
@@ -136,7 +141,11 @@ std::vector<ExpertLayer> expert_layers_of(const std::vector<ModelLayer>& matrice
   std::vector<ExpertLayer> layers;
   for (auto& [owner, layer] : by_owner) {
     if (layer.objection.empty()) layer.objection = measure(layer);
-    if (layer.objection.empty()) layer.objection = read_activation(layer, config);
+    if (layer.objection.empty() && !weights_only) layer.objection = routing_objection(layer.routing);
+    if (layer.objection.empty()) {
+      const std::string objection = read_activation(layer, config);  // it also gives the order of gate and up rows
+      if (!weights_only) layer.objection = objection;
+    }
     settle_scheme(layer);
     layers.push_back(std::move(layer));
   }

@@ -9,25 +9,6 @@
 namespace nibblebench::io {
 namespace {
 
-/// The layer whose weights a tensor holds, if it holds any.
-std::optional<FoundLayer> layer_of(std::string_view tensor, const Shape& shape, std::int64_t experts) {
-  FoundLayer layer{.name = tensor, .tensor = tensor};
-  for (const std::string_view suffix : {".weight", ".qweight", ".weight_packed", "_blocks"}) {
-    if (tensor.ends_with(suffix)) layer.name.remove_suffix(suffix.size());
-  }
-  layer.place = place_of(layer.name);
-  const std::size_t axes = shape.size() - (tensor.ends_with("_blocks") ? 1 : 0);
-  const bool has_suffix = layer.name != tensor;
-  const std::string_view module = module_of(layer.name);
-  const bool holds_weights = has_suffix || !mentions(module, {"scale", "bias", "zero", "g_idx"});
-  if (axes == 3 && holds_weights && !mentions(module, {"conv"}) &&
-      (mentions(layer.place.inner, {"experts", "moe"}) || (experts > 1 && shape[0] == experts))) {
-    layer.stacked = shape[0];
-  }
-  const bool is_packed = has_suffix && !tensor.ends_with(".weight") && !tensor.ends_with("_blocks");
-  return layer.stacked > 0 || is_packed || (has_suffix && axes == 2) ? std::optional(layer) : std::nullopt;
-}
-
 class Finder {
  public:
   Finder(const Shards& shards, const TextConfig& config, std::int64_t blocks)
@@ -130,6 +111,24 @@ class Finder {
 };
 
 }  // namespace
+
+std::optional<FoundLayer> layer_of(std::string_view tensor, const Shape& shape, std::int64_t experts) {
+  FoundLayer layer{.name = tensor, .tensor = tensor};
+  for (const std::string_view suffix : {".weight", ".qweight", ".weight_packed", "_blocks"}) {
+    if (tensor.ends_with(suffix)) layer.name.remove_suffix(suffix.size());
+  }
+  layer.place = place_of(layer.name);
+  const std::size_t axes = shape.size() - (tensor.ends_with("_blocks") ? 1 : 0);
+  const bool has_suffix = layer.name != tensor;
+  const std::string_view module = module_of(layer.name);
+  const bool holds_weights = has_suffix || !mentions(module, {"scale", "bias", "zero", "g_idx"});
+  if (axes == 3 && holds_weights && !mentions(module, {"conv"}) &&
+      (mentions(layer.place.inner, {"experts", "moe"}) || (experts > 1 && shape[0] == experts))) {
+    layer.stacked = shape[0];
+  }
+  const bool is_packed = has_suffix && !tensor.ends_with(".weight") && !tensor.ends_with("_blocks");
+  return layer.stacked > 0 || is_packed || (has_suffix && axes == 2) ? std::optional(layer) : std::nullopt;
+}
 
 TextLayers find_text_layers(const Shards& shards, const TextConfig& config, std::int64_t blocks, Tally& tally) {
   return Finder(shards, config, blocks).sort_out(tally);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct FoundLayer {
 
   [[nodiscard]] bool routed() const { return stacked > 0 || expert_of(place.inner); }
 };
+
+/// The layer whose weights a tensor holds, if it holds any. `experts` is the config's count, or 0.
+std::optional<FoundLayer> layer_of(std::string_view tensor, const Shape& shape, std::int64_t experts);
 
 struct TextLayers {
   std::string_view stack;  ///< Of the text model's blocks, such as "model.layers".

@@ -27,13 +27,7 @@ nb::tuple as_stored(const io::ModelLayer& layer, const io::LayerWeights& weights
 
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& folder) : checkpoint_(folder), every_(checkpoint_.every_layer()) {
-    const auto is_plain = [](const ExpertMatrix& matrix) { return !matrix.layer.scheme.quantized(); };
-    std::erase_if(every_.layers, [](const io::ModelLayer& layer) { return !layer.scheme.quantized(); });
-    std::erase_if(every_.experts, [&](const io::ExpertLayer& layer) {
-      return !layer.matrices.empty() && std::ranges::all_of(layer.matrices, is_plain);
-    });
-  }
+  explicit Reader(const std::filesystem::path& folder) : checkpoint_(folder), every_(checkpoint_.every_layer()) {}
 
   [[nodiscard]] std::vector<std::string> layers() const {
     std::vector<std::string> names;
@@ -51,19 +45,31 @@ class Reader {
     return names;
   }
 
+  /// Whether these experts' gates and ups are read as the halves of one matrix.
+  [[nodiscard]] bool is_halved(std::size_t index) const {
+    const io::ExpertLayer& layer = every_.experts.at(index);
+    return !layer.interleaved() &&
+           std::ranges::count(layer.matrices, ExpertMatrix::Role::gate_up, &ExpertMatrix::role) > 0;
+  }
+
+  [[nodiscard]] std::map<std::string, std::string> other_layers() const { return checkpoint_.other_layers(); }
+
   [[nodiscard]] nb::tuple read_layer(std::size_t index, std::uint8_t type) const {
-    const io::ModelLayer& layer = every_.layers.at(index);
-    return as_stored(layer, checkpoint_.read(layer, static_cast<DType>(type)), static_cast<DType>(type));
+    return read(every_.layers.at(index), static_cast<DType>(type));
+  }
+
+  [[nodiscard]] nb::tuple read_other(const std::string& tensor, std::uint8_t type) const {
+    return read(checkpoint_.other_layer(tensor), static_cast<DType>(type));
   }
 
   /// Each expert's matrices by their role.
   [[nodiscard]] nb::list read_experts(std::size_t index, std::uint8_t type) const {
     const auto dtype = static_cast<DType>(type);
     const io::ExpertLayer& layer = every_.experts.at(index);
-    const io::ExpertReader read = checkpoint_.read(layer, dtype);
+    const io::ExpertReader reader = checkpoint_.read(layer, dtype);
     nb::list experts;
     for (std::int64_t expert = 0; expert < layer.routing.experts; ++expert) {
-      const io::ExpertWeights weights = read(expert);
+      const io::ExpertWeights weights = reader(expert);
       nb::dict matrices;
       for (const ExpertMatrix& matrix : layer.matrices) {
         using enum ExpertMatrix::Role;
@@ -79,8 +85,12 @@ class Reader {
   }
 
  private:
+  [[nodiscard]] nb::tuple read(const io::ModelLayer& layer, DType dtype) const {
+    return as_stored(layer, checkpoint_.read(layer, dtype), dtype);
+  }
+
   io::Checkpoint checkpoint_;
-  io::ModelDescription every_;  ///< The quantized ones.
+  io::ModelDescription every_;
 };
 
 /// Each tensor's file.
@@ -98,10 +108,17 @@ void bind_checkpoints(nb::module_& module) {
       .def(nb::init<const std::filesystem::path&>())
       .def("layers", &Reader::layers)
       .def("expert_layers", &Reader::expert_layers)
+      .def("is_halved", &Reader::is_halved)
+      .def("other_layers", &Reader::other_layers)
       .def("read_layer", &Reader::read_layer)
+      .def("read_other", &Reader::read_other)
       .def("read_experts", &Reader::read_experts);
   module.def("tensor_files", &tensor_files);
   module.def("is_text_layer", [](const std::string& name) { return io::reason_in_name(name) == nullptr; });
+  module.def("is_router", [](const std::string& name) {
+    const char* reason = io::reason_in_name(name);
+    return reason != nullptr && std::string_view(reason) == io::kRouter;
+  });
 }
 
 }  // namespace nibblebench::python

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <catch2/catch_test_macros.hpp>
+#include <map>
 #include <string>
 
 #include "nibblebench/io/checkpoint.hpp"
@@ -119,6 +120,48 @@ TEST_CASE("A quantized model keeps its unquantized layers, and may nest its sett
   CHECK(description.layers.front().scheme.text() == "unquantized");
   CHECK(description.layers.back().scheme.text() == "awq int4 group:32 zeros:integer");
   CHECK(left_out_of(description).empty());
+}
+
+TEST_CASE("Quantized layers that are left out can be read, and a damaged one harms no other", "[io]") {
+  const test::SampleLayer layer = {.k = 64, .n = 96, .group = 32};
+  Model model;
+  model.add_block("model.layers.0")
+      .add("model.embed_tokens.weight", {96, 64})
+      .add("mtp.fc.qweight", {64, 12}, DType::i32);
+  model.file.add_layer("lm_head", Packing::awq, layer);
+  const std::string settings = "\"quantization_config\": " + test::quantization_json(Packing::awq, layer);
+  CHECK(shapes_in(model.describe(config("llama", 1, settings))) == kOneBlock);
+  const Checkpoint checkpoint(model.folder.path());
+  CHECK((checkpoint.other_layers() ==
+         std::map<std::string, std::string>{{"lm_head", "lm_head.qweight"}, {"mtp.fc", "mtp.fc.qweight"}}));
+  const LayerWeights head = checkpoint.read(checkpoint.other_layer("lm_head.qweight"), DType::f16);
+  CHECK((head.stored.codes.rows == 96 && head.stored.paired_inputs == 64 && head.stored.format.group == 32));
+  CHECK_REJECTED(checkpoint.other_layer("mtp.fc.qweight"), "mtp.fc");
+}
+
+TEST_CASE("A pattern that only Python reads matters only where the tensors leave a choice", "[io]") {
+  Model model;
+  model.add("model.layers.0.mlp.down_proj.weight", {64, 96}, DType::e4m3);
+  model.add("model.layers.0.mlp.down_proj.weight_scale", {64, 1});
+  const auto scheme_with = [&](std::string_view target, std::string_view other_target) {
+    constexpr std::string_view kFp8 = R"({"num_bits": 8, "type": "float", "strategy": "channel", "dynamic": true})";
+    const std::string settings = fmt::format(R"("quantization_config": {{"quant_method": "compressed-tensors",
+        "format": "float-quantized", "ignore": ["re:.*(?<!shared).gate$"], "config_groups": {{
+        "a": {{"targets": ["{1}"], "weights": {0}}}, "b": {{"targets": ["{2}"], "weights": {0},
+        "input_activations": {{"num_bits": 8, "type": "float", "strategy": "token", "dynamic": true}}}}}}}})",
+                                             kFp8, target, other_target);
+    return model.describe(config("llama", 1, settings)).layers.at(0).scheme;
+  };
+  CHECK(scheme_with("Linear", "re:.*down_proj").inputs.bits == 8);
+  CHECK(scheme_with("re:.*up_proj", "re:.*(?<!up)_proj").inputs.bits == 8);
+  CHECK(scheme_with("model.layers.0.mlp.down_proj", "re:.*(?<!up)_proj").inputs.bits == 0);
+  CHECK_REJECTED(scheme_with("Linear", "re:.*(?<!up)_proj"), "depends on");
+}
+
+TEST_CASE("A converted model's folder is named as such, even if some layers stayed", "[io]") {
+  Model model;
+  model.add_attention("model.layers.0").add("model.layers.0.mlp.up_proj.nibblebench_scheme", {9}, DType::u8);
+  CHECK_REJECTED(model.describe(config("llama", 1)), "only nb.torch.from_pretrained loads");
 }
 
 TEST_CASE("Experts are routed, whether each has its modules or they are stacked either way", "[io]") {

@@ -3,6 +3,7 @@ import functools
 import gc
 import json
 import os
+import re
 import weakref
 from pathlib import Path
 
@@ -128,6 +129,81 @@ def test_layers_that_transformers_stores_joined_are_saved_apart(tmp_path):
     model = nb.torch.quantize_(transformers.AutoModelForMaskedLM.from_config(config).eval(), "int8wo")
     model.save_pretrained(tmp_path)
     assert torch.equal(logits(nb.torch.from_pretrained(tmp_path)), logits(model))
+
+
+def int8_checkpoint(model, folder, left):
+    """Writes all but the matrices that match `left` in int8. Returns the dense model of the same values."""
+    model.save_pretrained(folder)
+    dense, stored = safetensors.torch.load_file(folder / "model.safetensors"), {}
+    for key, weight in dense.items():
+        stored[key] = weight
+        if key.endswith(".weight") and weight.dim() == 2 and not re.search(left, key):
+            scale = 2 ** (weight.float().abs().amax(1, True).clamp(min=1e-3) / 127).log2().ceil()
+            stored |= {key: (weight / scale).round().to(torch.int8), f"{key}_scale": scale}
+            weight.copy_(stored[key] * scale)
+    safetensors.torch.save_file(dense, folder / "model.safetensors")
+    reference = type(model).from_pretrained(folder)
+    safetensors.torch.save_file(stored, folder / "model.safetensors")
+    groups = {"a": {"weights": {"num_bits": 8, "strategy": "channel"}}}
+    settings = {"quant_method": "compressed-tensors", "format": "int-quantized", "config_groups": groups}
+    change_config(folder, quantization_config=settings)
+    return reference
+
+
+def load_and_save_again(folder):
+    model = nb.torch.from_pretrained(folder)
+    model.tie_weights()
+    model.save_pretrained(folder / "again")
+    again = nb.torch.from_pretrained(folder / "again")
+    assert torch.equal(logits(again), logits(model)) and count(again, nb.torch.Linear) == count(model, nb.torch.Linear)
+    return model
+
+
+@pytest.mark.parametrize("kind", ["llama", "mixtral", "qwen2_moe", "llama4_text"])
+def test_a_quantized_head_runs_as_stored_and_routers_and_embeddings_are_dequantized(kind, tmp_path):
+    reference = int8_checkpoint(tiny(kind), tmp_path, left="norm")
+    model = load_and_save_again(tmp_path)
+    assert isinstance(model.lm_head, nb.torch.Linear) and distance(logits(model), logits(reference)) < 1e-4
+    assert all(torch.equal(each, reference.get_parameter(name)) for name, each in model.named_parameters())
+
+
+def test_a_tied_head_follows_a_quantized_embedding_unless_it_is_stored(tmp_path):
+    reference = int8_checkpoint(tiny("llama", tie_word_embeddings=True), tmp_path / "tied", left="norm")
+    model = load_and_save_again(tmp_path / "tied")
+    assert model.lm_head.weight is model.model.embed_tokens.weight and distance(logits(model), logits(reference)) < 1e-4
+    reference = int8_checkpoint(tiny("llama"), tmp_path / "both", left="embed")
+    change_config(tmp_path / "both", tie_word_embeddings=True)
+    assert distance(logits(load_and_save_again(tmp_path / "both")), logits(reference)) < 1e-4
+
+
+def test_a_quantized_tower_runs_as_stored(tmp_path):
+    tower = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 1}
+    tower |= {"model_type": "siglip_vision_model", "image_size": 8, "patch_size": 4}  # its head reads a layer's weight
+    config = transformers.LlavaConfig(text_config=KINDS["llama"] | {"model_type": "llama"}, vision_config=tower)
+    reference = int8_checkpoint(transformers.LlavaForConditionalGeneration(config).eval(), tmp_path, left="norm")
+    model, pixels = load_and_save_again(tmp_path), torch.randn(1, 3, 8, 8)
+    assert count(model.model.vision_tower, nb.torch.Linear) == 2 * 6 + 2
+    with torch.no_grad():
+        for part in (lambda each: each.model.vision_tower, lambda each: each.get_image_features):
+            assert distance(*(part(each)(pixels).pooler_output[0] for each in (model, reference))) < 1e-4
+
+
+def test_a_quantized_draft_does_not_stand_in_for_the_models_own_layers(tmp_path):
+    reference = int8_checkpoint(tiny("qwen2_moe"), tmp_path, left=r"embed|head|gate\.")
+    stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    stored["mtp.layers.0.mlp.gate.weight"] = torch.ones(4, 128, dtype=torch.int8)
+    safetensors.torch.save_file(stored, tmp_path / "model.safetensors")
+    assert distance(logits(nb.torch.from_pretrained(tmp_path)), logits(reference)) < 1e-4
+
+
+def test_experts_take_their_activation_and_routing_from_the_model(tmp_path):
+    reference = int8_checkpoint(tiny("mixtral", hidden_act="tanh"), tmp_path / "odd", left="embed")
+    assert distance(logits(nb.torch.from_pretrained(tmp_path / "odd")), logits(reference)) < 1e-4
+    reference = int8_checkpoint(tiny("mixtral"), tmp_path, left="embed")
+    config = json.loads((tmp_path / "config.json").read_text()) | {"model_type": "own"}
+    del config["hidden_act"], config["num_experts_per_tok"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert distance(logits(nb.torch.from_pretrained(tmp_path, config=reference.config)), logits(reference)) < 1e-4
 
 
 def change_config(folder, **changes):

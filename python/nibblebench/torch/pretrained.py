@@ -5,25 +5,28 @@ import copy
 import functools
 import logging
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import _nibblebench
 import huggingface_hub
 import torch
 import transformers
 from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import WeightRenaming
+from transformers.core_model_loading import WeightRenaming, rename_source_key
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from nibblebench.errors import first_line
-from nibblebench.torch.convert import replace_layers, require_runnable
+from nibblebench.torch.convert import blamed, replace_layers, require_runnable
 from nibblebench.torch.experts import Matrices
 from nibblebench.torch.native import LAYER_DTYPES, InputError
-from nibblebench.torch.sources import STACKS, Stacked, dense_of, is_linear, text_layers
+from nibblebench.torch.sources import STACKS, Stacked, dense_of, is_called, is_linear, text_layers
 from nibblebench.torch.stored import Stored, own_experts, read_folder
+from nibblebench.torch.ties import retie, untie
 from nibblebench.torch.weights import Weights
 
 METHOD = "nibblebench"
@@ -115,14 +118,40 @@ def _match(
     return found
 
 
+def _match_exactly(model: Any, stored: Iterable[str], transforms: list[Any]) -> dict[str, str]:
+    """The stored name for each module that transformers would load from one. The model may lack a tower or a draft."""
+    weights = dict(model.named_parameters(remove_duplicate=False))
+    renamings = [each for each in transforms if isinstance(each, WeightRenaming)]
+    converters = [each for each in transforms if not isinstance(each, WeightRenaming)]
+    found = {}
+    for name in stored:
+        key, converted = rename_source_key(f"{name}.weight", renamings, converters, model.base_model_prefix, weights)
+        if f"{name}.weight" in weights and key not in weights:
+            key, converted = f"{name}.weight", None
+        if key in weights and converted:
+            raise InputError(f"the checkpoint has {name} quantized, but transformers rearranges it as it loads")
+        if key in weights:
+            found[key.rpartition(".")[0]] = name
+    return found
+
+
+def _to_bare_shape(module: torch.nn.Module, key: str, dtype: torch.dtype | None = None) -> None:
+    shape = torch.empty_like(getattr(module, key), device="meta", dtype=dtype)
+    delattr(module, key)
+    setattr(module, key, shape)
+
+
 @register_quantization_config(METHOD)
 class _Plan(QuantizationConfigMixin):
     """Carries the stored names through transformers' loader."""
 
-    def __init__(self, layers: Iterable[str] = (), experts: Iterable[str] = (), **_: Any) -> None:
+    def __init__(
+        self, layers: Iterable[str] = (), experts: Iterable[str] = (), others: Iterable[str] = (), **_: Any
+    ) -> None:
         self.quant_method = METHOD
         self.layers = list(layers)
         self.experts = list(experts)
+        self.others = list(others)
 
 
 @register_quantizer(METHOD)
@@ -135,21 +164,35 @@ class _Loader(HfQuantizer):
     def is_serializable(self, *_: Any, **__: Any) -> bool:
         return False
 
-    def _process_model_before_weight_loading(self, model: torch.nn.Module, **_: Any) -> None:
-        modules = dict(text_layers(model))
-        linear = {name for name, module in modules.items() if is_linear(module)}
-        plan = self.quantization_config
-        renamings = [each for each in get_model_conversion_mapping(model) if isinstance(each, WeightRenaming)]
-        renamed = functools.partial(_renamed, renamings, modules)
+    def _process_model_before_weight_loading(self, model: Any, **_: Any) -> None:
+        modules, text = dict(model.named_modules(remove_duplicate=False)), dict(text_layers(model))
+        linear = {name for name, module in text.items() if is_linear(module)}
+        plan, transforms = self.quantization_config, get_model_conversion_mapping(model)
+        renamed = functools.partial(_renamed, [each for each in transforms if isinstance(each, WeightRenaming)], text)
         self.own = own_experts(plan.layers, renamed)
         layers = [name for name in plan.layers if name.rsplit(".", 2)[0] not in self.own]
-        self.names = _match(layers, linear, renamed, by_name=True)
-        self.names |= _match([*plan.experts, *self.own], modules.keys() - linear, renamed, by_name=False)
+        # A saved folder does not tell its head and towers from the text model's layers.
+        others = _match_exactly(
+            model, [*plan.others, *(each for each in layers if renamed(each) not in text)], transforms
+        )
+        self.names = _match([name for name in layers if name not in others.values()], linear, renamed, by_name=True)
+        self.names |= _match([*plan.experts, *self.own], text.keys() - linear, renamed, by_name=False)
+        # Many a router is a linear layer whose weight its parent reads.
+        self.names |= {
+            name: stored
+            for name, stored in others.items()
+            if name in text or (is_called(modules, name) and not _nibblebench.is_router(name))
+        }
+        self.dense = {name: stored for name, stored in others.items() if name not in self.names}
+        self.ties = untie(model, self.names.keys() | self.dense.keys())
         for name in self.names:
-            for key, parameter in list(modules[name].named_parameters(recurse=False)):
-                if name in linear or key.startswith(STACKS):
-                    delattr(modules[name], key)
-                    setattr(modules[name], key, torch.empty_like(parameter, device="meta"))
+            for key in list(dict(modules[name].named_parameters(recurse=False))):
+                if is_linear(modules[name]) or key.startswith(STACKS):
+                    _to_bare_shape(modules[name], key)
+        in_f32 = [glob.replace("*", ".*") for glob in model._get_dtype_plan(model.config.dtype)]
+        for name in self.dense:
+            is_f32 = any(re.search(pattern, f"{name}.weight") for pattern in in_f32)
+            _to_bare_shape(modules[name], "weight", torch.float32 if is_f32 else None)
 
 
 @contextlib.contextmanager
@@ -167,12 +210,12 @@ def _no_loading_report() -> Iterator[None]:
         logger.removeFilter(keeps)
 
 
-def _require_whole(model: torch.nn.Module, report: dict[str, Any]) -> None:
+def _require_whole(model: torch.nn.Module, missing: Collection[str], unexpected: Iterable[str]) -> None:
     """transformers would fill a missing weight at random, and take a quantized one without its scales."""
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"the checkpoint lacks {missing[0]}, or has it quantized where we do not convert a layer")
+    if missing:
+        raise InputError(f"the checkpoint lacks {min(missing)}, or has it quantized where we do not convert a layer")
     parameters = {name for name, _ in model.named_parameters(remove_duplicate=False)}
-    for key in sorted(report["unexpected_keys"]):
+    for key in sorted(unexpected):
         if "_scale" in key and key.rpartition("_scale")[0] in parameters:
             raise InputError(f"the checkpoint has {key}, but that is no layer that we convert")
 
@@ -185,14 +228,26 @@ def _require_like(weights: Weights, dense: torch.Tensor, bias: torch.Tensor | No
     return weights
 
 
+def _dequantize(model: torch.nn.Module, stored: Stored, names: dict[str, str]) -> None:
+    """For the modules that need their weight as a tensor, such as routers and embeddings."""
+    for name in names:
+        module = model.get_submodule(name)
+        with blamed(name):
+            values = _require_like(stored.matrix(names[name]), module.weight, None).dequantize()
+        module.weight = torch.nn.Parameter(values.to(module.weight.dtype))
+
+
 def _install(
     model: torch.nn.Module, stored: Stored, names: dict[str, str], device: torch.device, fuse: bool, saveable: bool
 ) -> None:
     def weights_for(name: str) -> Weights:
-        return _require_like(stored.layers[names[name]](), *dense_of(model.get_submodule(name)))
+        return _require_like(stored.matrix(names[name]), *dense_of(model.get_submodule(name)))
 
     def experts_for(name: str) -> Matrices:
-        experts, shapes = stored.experts[names[name]](), list(Stacked(model.get_submodule(name)))
+        stacked = Stacked(model.get_submodule(name))
+        if stacked.interleaved and names[name] in stored.halved:
+            raise InputError("gate and up rows that alternate are read only from gpt-oss's checkpoints")
+        experts, shapes = stored.experts[names[name]](), list(stacked)
         if [set(each) for each in experts] != [set(each) for each in shapes]:
             raise InputError("the checkpoint has other experts than its config")
         return [
@@ -234,14 +289,22 @@ def from_pretrained(
     require_runnable(dtype, device)
     stored = read_folder(folder, dtype)
     kind = model_class or _class_named(config.architectures) or transformers.AutoModelForCausalLM
-    plan = _Plan(stored.layers, stored.experts)
+    plan = _Plan(stored.layers, stored.experts, stored.others)
     with _no_loading_report():
         model, report = kind.from_pretrained(
             folder, config=config, dtype=dtype, quantization_config=plan, output_loading_info=True, **arguments
         )
-    names = model.hf_quantizer.names
-    stored.gather(model.hf_quantizer.own)
-    model.hf_quantizer.remove_quantization_config(model)
-    _require_whole(model, report)
-    _install(model, stored, names, device, fuse, saveable)
+    loader = model.hf_quantizer
+    stored.gather(loader.own)
+    loader.remove_quantization_config(model)
+    # A head that the checkpoint lacks takes the dequantized embedding.
+    ties = {
+        target: source
+        for target, source in loader.ties.items()
+        if target in report["missing_keys"] and source.rpartition(".")[0] in loader.dense
+    }
+    _require_whole(model, set(report["missing_keys"]) - ties.keys(), report["unexpected_keys"])
+    _dequantize(model, stored, loader.dense)
+    retie(model, ties)
+    _install(model, stored, loader.names, device, fuse, saveable)
     return model.to(device)

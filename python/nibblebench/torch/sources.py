@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import _nibblebench
 import torch
@@ -43,6 +43,13 @@ def holds_experts(module: torch.nn.Module) -> bool:
     return named and any(isinstance(stack, torch.Tensor) and stack.dim() == 3 for stack in stacks)
 
 
+def is_called(modules: Mapping[str, torch.nn.Module], name: str) -> bool:
+    """Whether a module is a linear layer that its parent calls, and whose weight it does not read."""
+    owner, _, last = name.rpartition(".")
+    readers = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
+    return is_linear(modules[name]) and last not in NEVER_CALLED and not isinstance(modules[owner], readers)
+
+
 def text_layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
     """The linear layers and experts, but no head, router or other tower. A shared module comes under each name."""
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -55,9 +62,7 @@ def text_layers(model: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]
         if not name or not _nibblebench.is_text_layer(judged):
             continue
         if is_linear(module):
-            unused = last in NEVER_CALLED or isinstance(modules[owner], torch.nn.MultiheadAttention)
-            read_directly = isinstance(modules[owner], torch.nn.TransformerEncoderLayer)
-            if module is not head and id(module.weight) not in embeddings and not unused and not read_directly:
+            if is_called(modules, name) and module is not head and id(module.weight) not in embeddings:
                 yield name, module
         elif holds_experts(module):
             yield name, module

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,11 @@ Numbered = dict[int, dict[str, str]]
 class Stored:
     layers: dict[str, Callable[[], Weights]]
     experts: dict[str, Callable[[], Matrices]]  # each by the name of one of its matrices
+    others: dict[str, Callable[[], Weights]] = dataclasses.field(default_factory=dict)  # heads, routers and towers
+    halved: Container[str] = ()  # the experts whose gates and ups are read as the halves of one matrix
+
+    def matrix(self, name: str) -> Weights:
+        return (self.layers.get(name) or self.others[name])()
 
     def gather(self, owners: dict[str, Numbered]) -> None:
         """Makes experts of these layers."""
@@ -58,13 +63,19 @@ def _read_checkpoint(folder: Path, dtype: int) -> Stored:
     def layer(index: int) -> Weights:
         return Weights.adopt(*checkpoint.read_layer(index, dtype))
 
+    def other(tensor: str) -> Weights:
+        return Weights.adopt(*checkpoint.read_other(tensor, dtype))
+
     def experts(index: int) -> Matrices:
         read: list[dict[str, Any]] = checkpoint.read_experts(index, dtype)
         return [{role: Weights.adopt(*matrix) for role, matrix in expert.items()} for expert in read]
 
+    routed = checkpoint.expert_layers()
     return Stored(
         {name: functools.partial(layer, index) for index, name in enumerate(checkpoint.layers())},
-        {name: functools.partial(experts, index) for index, name in enumerate(checkpoint.expert_layers())},
+        {name: functools.partial(experts, index) for index, name in enumerate(routed)},
+        {name: functools.partial(other, tensor) for name, tensor in checkpoint.other_layers().items()},
+        {name for index, name in enumerate(routed) if checkpoint.is_halved(index)},
     )
 
 
