@@ -12,7 +12,7 @@ from nibblebench import results
 from nibblebench.errors import InputError
 from nibblebench.peers import __main__ as command
 from nibblebench.peers import output
-from nibblebench.peers.plan import PEERS, Failure, fastest, share_out, tasks_for
+from nibblebench.peers.plan import PEERS, Failure, complete, fastest, share_out, tasks_for
 from nibblebench.racing.runs import Timing
 
 needs_triton = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="needs Triton")
@@ -72,6 +72,13 @@ def test_a_moe_row_goes_to_the_peer_of_its_recipe_in_its_faster_layout(tmp_path)
     assert (best.seconds, *best.notes) == (3e-6, "indexed failed, grouped_contiguous 3.00 us")
 
 
+def test_an_interrupted_race_keeps_no_row_whose_other_layout_is_untimed(tmp_path):
+    tasks = tasks_of(tmp_path, list(map(run, [MOE, MOE.replace("baseline", "mxfp4wo")])))
+    outcomes = [(task, Timing(3e-6, None, 0.1)) for task in tasks]
+    assert complete(outcomes[:2], tasks) == outcomes[:1]
+    assert complete(outcomes, tasks) == outcomes
+
+
 @pytest.mark.parametrize("workers", [1, 7, 500])
 def test_shares_hold_every_task_once_and_one_peer_each(tmp_path, workers):
     tasks = tasks_of(tmp_path, [run(W4A16.replace("m:1", f"m:{m}")) for m in range(40)])
@@ -90,7 +97,7 @@ def test_a_peers_row_loads_with_our_work_and_its_own_time(tmp_path):
         (symmetric, Timing(5e-7, 0, 0.25, 50)),
         (gemlite, Failure("wrong result")),
     ]
-    command.write(tmp_path / "peers.json", {}, outcomes, finished=True)
+    command.write(tmp_path / "peers.json", {}, [task for task, _ in outcomes], outcomes)
     rows = results.load(tmp_path / "peers.json").rows
     assert torch.name not in rows
     assert rows[gemlite.name].failure == "wrong result"

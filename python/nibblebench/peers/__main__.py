@@ -15,7 +15,7 @@ from nibblebench import results
 from nibblebench.errors import InputError, printable, run_tool
 from nibblebench.paths import lock_results, same_file, user_path
 from nibblebench.peers import output
-from nibblebench.peers.plan import PEERS, Failure, Outcome, Peer, Task, fastest, tasks_for
+from nibblebench.peers.plan import PEERS, Failure, Outcome, Peer, Task, complete, fastest, tasks_for
 from nibblebench.peers.workers import run_tasks
 from nibblebench.program import PROGRAM
 from nibblebench.racing.runs import file_text
@@ -105,9 +105,10 @@ def context_of(ours: results.Results) -> dict[str, Any]:
     return context
 
 
-def write(path: Path, context: dict[str, Any], outcomes: list[tuple[Task, Outcome]], finished: bool) -> None:
-    runs = [output.run_of(task, o) for task, o in fastest(outcomes) if not (isinstance(o, Failure) and o.unsupported)]
-    path.write_text(file_text(context, runs, finished=finished))
+def write(path: Path, context: dict[str, Any], tasks: list[Task], outcomes: list[tuple[Task, Outcome]]) -> None:
+    rows = fastest(complete(outcomes, tasks))
+    runs = [output.run_of(task, o) for task, o in rows if not (isinstance(o, Failure) and o.unsupported)]
+    path.write_text(file_text(context, runs, finished=len(outcomes) == len(tasks)))
 
 
 def main() -> int:
@@ -122,16 +123,16 @@ def main() -> int:
 
     outcomes: list[tuple[Task, Outcome]] = []
     with lock_results(flags.out):
-        write(flags.out, context, outcomes, finished=False)  # so that a bad path is found now
+        write(flags.out, context, tasks, outcomes)  # so that a bad path is found now
         say(f"preparing {len({task.name for task in tasks})} rows")
         try:
             for task, outcome in run_tasks(tasks, threads, flags.jobs):
                 outcomes.append((task, outcome))
                 if isinstance(outcome, Failure) and not outcome.unsupported:
                     say(f"{task.name} failed in {task.builder}: {outcome.reason}")
-                write(flags.out, context, outcomes, finished=False)  # a run that is killed keeps its rows
+                write(flags.out, context, tasks, outcomes)  # a run that is killed keeps its rows
         finally:
-            write(flags.out, context, outcomes, finished=len(outcomes) == len(tasks))
+            write(flags.out, context, tasks, outcomes)  # the last write may have been interrupted
 
     failures = [(task, outcome) for task, outcome in outcomes if isinstance(outcome, Failure)]
     for (peer, reason), count in Counter((t.peer.name, f.reason) for t, f in failures if f.unsupported).items():

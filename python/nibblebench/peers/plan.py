@@ -1,6 +1,7 @@
 """Which peer runs which of our rows."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
@@ -100,6 +101,12 @@ def _builders(peer: Peer, row: Row) -> tuple[str, ...]:
     if kind == "moe/cuda/auto" and re.fullmatch(peer.moe_recipes, row.params.get("recipe", "")):
         return peer.moe_builders
     return (peer.builder,) if re.fullmatch(peer.rows, kind) else ()
+
+
+def complete(outcomes: list[tuple[Task, Outcome]], tasks: list[Task]) -> list[tuple[Task, Outcome]]:
+    """Without the rows that have a way still to be timed, which may be the peer's faster one."""
+    waiting = Counter(task.name for task in tasks) - Counter(task.name for task, _ in outcomes)
+    return [(task, outcome) for task, outcome in outcomes if task.name not in waiting]
 
 
 def fastest(outcomes: list[tuple[Task, Outcome]]) -> list[tuple[Task, Outcome]]:
