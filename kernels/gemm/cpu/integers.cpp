@@ -156,7 +156,10 @@ IntegerKernel kernel_for(const PanelLayout& layout, Input input, bool streamed) 
 
   if (layout.sparse) return layout.has_headers ? IntegerKernel() : kernel_of<SignedBytes, TwoOfFour<Int8>>(layout);
   if (layout.format.rule == quant::Rule::qqq) return kernel_of<SignedBytes, Qqq>(layout);
-  if (!layout.has_headers) return kernel_of<SignedBytes, Bytes>(layout);
+  if constexpr (kHasVnni) {
+    if (!layout.has_headers && input == Input::int8) return kernel_of<SmallCodes<false>, Bytes<true>>(layout);
+  }
+  if (!layout.has_headers) return kernel_of<SignedBytes, Bytes<false>>(layout);
   if (layout.nibbles) {
     return input == Input::int8 ? kernel_of<SmallCodes<false>, Nibbles>(layout) : kernel_of<Small, Nibbles>(layout);
   }

@@ -41,7 +41,7 @@ HWY_INLINE T read_at(const std::byte* row, std::int64_t index) {
   return value;
 }
 
-/// How codes meet x: in words of four bytes, for codes of up to 4 bits, or else of two 16-bit numbers.
+/// How codes meet x: in words of four bytes, for codes of up to 4 bits or with VNNI, or else of two 16-bit numbers.
 ///
 /// With headers, the zero applies to the sums, so a row of x ends with an offset and then each group's sum. An
 /// asymmetric x fits in bytes only less that offset, which applies to the sums too.
@@ -112,17 +112,30 @@ class Nibbles {
   std::int64_t group_lines_;
 };
 
-/// Reads one block of one strip of signed bytes.
+/// Reads one block of one strip of signed bytes. VNNI multiplies four at once if they are unsigned, so with `InFours`
+/// they are read as codes whose zero is 128.
+template <bool InFours>
 class Bytes {
  public:
   HWY_INLINE Bytes(const PanelLayout& layout, const std::uint8_t* packed, std::int64_t channel, std::int64_t begin)
       : left_(lines_of(layout, packed, channel).after(begin)), to_right_(to_right_half(layout)) {}
 
+  [[nodiscard]] HWY_INLINE GroupHeader header(int /*side*/) const {
+    return {hn::Set(Floats(), 1), hn::Zero(Floats()), hn::Set(Floats(), 128)};
+  }
+
   [[nodiscard]] HWY_INLINE WordVector word(int side, int step, int index) const {
-    const Lines lines = Lines{left_.first + side * to_right_}.after(step * kStep + 2 * index);
-    const auto even = hn::BitCast(Shorts(), lines.line<Words, std::int8_t>(0));
-    const auto odd = hn::BitCast(Shorts(), hn::ShiftLeft<16>(lines.line<Words, std::int8_t>(1)));
-    return hn::BitCast(Words(), hn::OddEven(odd, even));
+    const Lines lines = Lines{left_.first + side * to_right_}.after(step * kStep + (InFours ? 1 : 2) * index);
+    if constexpr (InFours) {
+      const WordVector low = hn::Or(lines.line<Words>(0), hn::ShiftLeft<8>(lines.line<Words>(2)));
+      const WordVector all =
+          hn::Or3(low, hn::ShiftLeft<16>(lines.line<Words>(4)), hn::ShiftLeft<24>(lines.line<Words>(6)));
+      return hn::Xor(all, hn::ShiftLeft<7>(hn::Set(Words(), kOnes)));
+    } else {
+      const auto even = hn::BitCast(Shorts(), lines.line<Words, std::int8_t>(0));
+      const auto odd = hn::BitCast(Shorts(), hn::ShiftLeft<16>(lines.line<Words, std::int8_t>(1)));
+      return hn::BitCast(Words(), hn::OddEven(odd, even));
+    }
   }
 
   HWY_INLINE void prefetch(int step) const {
