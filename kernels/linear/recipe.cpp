@@ -9,6 +9,7 @@
 #include <span>
 
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/core/layer_kinds.hpp"
 #include "nibblebench/core/spelling.hpp"
 #include "nibblebench/core/text.hpp"
 
@@ -19,15 +20,6 @@ using enum Sparsity;
 
 constexpr std::string_view kIntx = "int8_dynamic_activation_intx_weight";
 constexpr std::array kInt4Groups{32, 64, 128, 256};
-constexpr std::array kLayerNames{"linear",
-                                 "ln_linear_sigmoid",
-                                 "ln_linear_relu",
-                                 "ln_linear_leakyrelu",
-                                 "ln_linear_relu6",
-                                 "ln_linear_gelu",
-                                 "ln_linear_silu",
-                                 "ln_linear_hardswish",
-                                 "mlp"};
 constexpr int kMostBits = 8;
 constexpr int kMarlinGroup = 128;
 constexpr float kLeastGroupScale = 1e-6F;

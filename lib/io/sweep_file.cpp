@@ -11,6 +11,7 @@
 #include <set>
 #include <string_view>
 
+#include "nibblebench/core/layer_kinds.hpp"
 #include "nibblebench/core/paths.hpp"
 #include "nibblebench/core/spelling.hpp"
 #include "nibblebench/io/files.hpp"
@@ -31,16 +32,11 @@ const Words kEntryKeys = {"matrix_shapes",         "name",   "high_precision_dty
                           "torch_compile_mode",    "device", "model_type",           "enable_profiler",
                           "enable_memory_profiler"};
 const Words kShapeKeys = {"name", "shapes", "min_power", "max_power"};
-const Words kModelTypes = {"linear",
-                           "ln_linear_sigmoid",
-                           "ln_linear_relu",
-                           "ln_linear_leakyrelu",
-                           "ln_linear_relu6",
-                           "ln_linear_gelu",
-                           "ln_linear_silu",
-                           "ln_linear_hardswish",
-                           "mlp",
-                           "transformer_block"};
+const Words kModelTypes = [] {
+  Words types(kLayerNames.begin(), kLayerNames.end());
+  types.emplace_back("transformer_block");
+  return types;
+}();
 
 /// The known key that an unknown one was meant to be: one a few edits away, or the one that its telling word names.
 std::optional<std::string> meant_key(std::string_view key, const Words& known) {
