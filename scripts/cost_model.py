@@ -11,11 +11,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 from scipy.optimize import least_squares
+
+from nibblebench.errors import InputError, run_tool
 
 Floats: TypeAlias = npt.NDArray[np.float64]
 Model = Callable[[Floats], Floats]
@@ -33,11 +35,6 @@ class Shape:
     rows: slice  # Of the model's times.
     measured: Floats
     has_pass: bool  # The timings include the quantization of x, which the model leaves out.
-
-
-def fail(message: str) -> NoReturn:
-    print(f"fit-cost-model: {message}", file=sys.stderr)
-    sys.exit(2)
 
 
 def read_shapes(path: Path, first: int) -> list[Shape]:
@@ -83,9 +80,9 @@ def read_card(path: Path, first: int) -> list[Shape]:
     try:
         shapes = read_shapes(path, first)
     except (OSError, ValueError, KeyError) as error:
-        fail(f"cannot read timings from {path}: {error}")
+        raise InputError(f"cannot read timings from {path}: {error}") from None
     if len(shapes) < HELD_OUT_EVERY:
-        fail(f"{path} has {len(shapes)} shapes, but a fit needs at least {HELD_OUT_EVERY}")
+        raise InputError(f"{path} has {len(shapes)} shapes, but a fit needs at least {HELD_OUT_EVERY}")
     return shapes
 
 
@@ -139,4 +136,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_tool("fit-cost-model", main)
