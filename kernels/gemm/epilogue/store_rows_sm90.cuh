@@ -83,18 +83,10 @@ __device__ __forceinline__ void store_rows(const Pairs<Tiles, TokenTiles>& pairs
     }
     const int channel = first_channel + 8 * vector;
     if (channel >= y.cols) continue;
-    std::uint32_t from = staged(vector / 8) + boxed * 128 + swizzled_offset(own_row, vector % 8 * 16);
-#pragma unroll 1
-    for (int left = count - boxed - own_row; left > 0; left -= kOverlapped * kRowsAtOnce) {
-      uint4 vectors[kOverlapped];
-#pragma unroll
-      for (int i = 0; i < kOverlapped; ++i) {
-        vectors[i] = ptx::ld_shared<uint4>(from + (i * kRowsAtOnce < left ? i * kRowsAtOnce * 128 : 0));
-      }
-      finish_vectors(epilogue, y, tile.first_token + first + count - left, kRowsAtOnce, ceil_div(left, kRowsAtOnce),
-                     channel, vectors);
-      from += kOverlapped * kRowsAtOnce * 128;
-    }
+    const int token = tile.first_token + first;
+    finish_staged<kOverlapped, kRowsAtOnce>(
+        staged(vector / 8) + boxed * 128 + swizzled_offset(own_row, vector % 8 * 16), epilogue, y, channel,
+        token + boxed + own_row, token + count);
   }
 }
 

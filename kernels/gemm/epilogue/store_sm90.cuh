@@ -69,36 +69,48 @@ __device__ inline void store_split_k(const Accumulator (&acc)[Tiles][TokenTiles]
   reduce_and_store<(TokenTiles < 8 ? 1 : 4)>(epilogue, y, partials, layout, share, threads);
 }
 
-/// A warpgroup finishes a staged weight tile's outputs where they are not final, `Count` vectors to a thread at a time.
-template <int Count, class E>
-__device__ inline void finish_staged(std::uint32_t staged, const E& epilogue, const View& y, const OutputTile& tile) {
-  constexpr int kRowsAtOnce = kWarpgroupSize / 8;
-  const auto vector = static_cast<int>(threadIdx.x % 8);
-  const int channel = tile.first_channel + 8 * vector;
-  const int tokens = channel < y.cols ? tile.end_token - tile.first_token : 0;
+/// A thread finishes a column of staged vectors, `Count` at a time: from `token` on, whose vector is at `staged`, every
+/// `Apart`-th. That must be a multiple of eight, so that all are swizzled alike.
+template <int Count, int Apart, class E>
+__device__ __forceinline__ void finish_staged(std::uint32_t staged, const E& epilogue, const View& y, int channel,
+                                              int token, int end_token) {
+  static_assert(Apart % 8 == 0);
+  constexpr int kStep = swizzled_offset(Apart, 0);
 #pragma unroll 1
-  for (auto token = static_cast<int>(threadIdx.x % kWarpgroupSize / 8); token < tokens; token += Count * kRowsAtOnce) {
-    const int present = ceil_div(tokens - token, kRowsAtOnce);
+  for (; token < end_token; token += Count * Apart, staged += Count * kStep) {
+    const int present = ceil_div(end_token - token, Apart);
     uint4 vectors[Count];
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      vectors[i] = ptx::ld_shared<uint4>(staged + swizzled_offset(token, 16 * vector) +
-                                         (i < present ? swizzled_offset(i * kRowsAtOnce, 0) : 0));
-    }
-    finish_vectors(epilogue, y, tile.first_token + token, kRowsAtOnce, present, channel, vectors);
+    for (int i = 0; i < Count; ++i) vectors[i] = ptx::ld_shared<uint4>(staged + (i < present ? i * kStep : 0));
+    finish_vectors(epilogue, y, token, Apart, present, channel, vectors);
   }
 }
 
-/// The same where y or the residual is too loosely aligned for vectors.
-template <class E>
+/// A warpgroup finishes a staged weight tile where y or the residual is too loosely aligned for vectors. Final outputs
+/// have a loop of their own, in which `Count` tokens' loads overlap. The tile's room is a multiple of those.
+template <int Count, class E>
 __device__ inline void finish_staged_pairs(std::uint32_t staged, const E& epilogue, const View& y,
                                            const OutputTile& tile, const ThreadCoord& coord) {
   const ColumnWriter writer(y, tile.first_channel + 2 * coord.lane, tile.end_token);
+  const auto pair_in = [&](int row) {
+    return ptx::ld_shared<std::uint32_t>(staged + swizzled_offset(row, 4 * coord.lane));
+  };
+  const int rows = tile.end_token - tile.first_token;
+  if (epilogue.params.is_affine()) {
 #pragma unroll 1
-  for (int token = tile.first_token + coord.warp_tile(); token < tile.end_token; token += kTileWarps) {
-    std::uint32_t pair[] = {
-        ptx::ld_shared<std::uint32_t>(staged + swizzled_offset(token - tile.first_token, 4 * coord.lane))};
-    writer.finish(epilogue, token, 0, pair, {writer.residual(epilogue, token)});
+    for (int row = Count * coord.warp_tile(); row < rows; row += Count * kTileWarps) {
+      std::uint32_t pairs[Count];
+#pragma unroll
+      for (int i = 0; i < Count; ++i) pairs[i] = pair_in(row + i);
+#pragma unroll
+      for (int i = 0; i < Count; ++i) writer.store(tile.first_token + row + i, pairs[i]);
+    }
+    return;
+  }
+#pragma unroll 1
+  for (int row = coord.warp_tile(); row < rows; row += kTileWarps) {
+    std::uint32_t pair[] = {pair_in(row)};
+    writer.finish(epilogue, tile.first_token + row, 0, pair, {writer.residual(epilogue, tile.first_token + row)});
   }
 }
 
@@ -144,9 +156,14 @@ __device__ inline void stage_and_store(const Accumulator (&acc)[Tiles][TokenTile
       const CUtensorMap& map = launch.y_maps[tile.first_token == plan.last_first_token ? 1 : 0];
       if (storer) ptx::tma_store_2d(map, tile.first_token, channel, from);
     } else if (plan.aligned_y) {
-      finish_staged<(TokenTiles > 8 ? 4 : (TokenTiles > 2 ? 2 : 1))>(from, epilogue, y, own);
+      const auto vector = static_cast<int>(threadIdx.x % 8);
+      const auto row = static_cast<int>(threadIdx.x % kWarpgroupSize / 8);
+      if (channel + 8 * vector >= y.cols) continue;
+      finish_staged<(TokenTiles > 8 ? 4 : (TokenTiles > 2 ? 2 : 1)), kWarpgroupSize / 8>(
+          from + swizzled_offset(row, 16 * vector), epilogue, y, channel + 8 * vector, own.first_token + row,
+          own.end_token);
     } else {
-      finish_staged_pairs(from, epilogue, y, own, coord);
+      finish_staged_pairs<(TokenTiles > 2 ? 8 : 2)>(from, epilogue, y, own, coord);
     }
   }
 }

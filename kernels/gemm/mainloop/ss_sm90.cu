@@ -151,6 +151,8 @@ class TileWriter {
         if (channel >= y_.cols || token_ >= y_.rows) return;
         finish_vectors(epilogue_, y_, token_, 8, token_ + 8 < y_.rows ? 2 : 1, channel, vectors);
       });
+    } else if (epilogue_.params.is_affine()) {
+      for_each_vector(acc, [&](int channel, const uint4(&vectors)[2]) { store_unaligned(channel, vectors); });
     } else {
       for_each_vector(acc,
                       [&](int channel, const uint4(&vectors)[2]) { finish_pairs(channel, vectors[0], vectors[1]); });
@@ -175,6 +177,15 @@ class TileWriter {
       }
       const uint4 vectors[] = {{pairs[0], pairs[1], pairs[2], pairs[3]}, {pairs[4], pairs[5], pairs[6], pairs[7]}};
       visit(first_channel_ + 8 * holder, vectors);
+    }
+  }
+
+  __device__ void store_unaligned(int channel, const uint4 (&vectors)[2]) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const ColumnWriter writer(y_, channel + 2 * i, static_cast<int>(y_.rows));
+      writer.store(token_, word_of(vectors[0], i));
+      writer.store(token_ + 8, word_of(vectors[1], i));
     }
   }
 
