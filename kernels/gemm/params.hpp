@@ -125,14 +125,19 @@ struct Groups {
   bool first_product = false;   ///< It follows the kernel that writes the table, and applies the gating.
 };
 
-/// The weights of the product after a GEMV that gates. As each block ends, it asks L2 for one piece of them, from the
-/// start of a row of tiles.
+/// The weights of the product after a GEMV that gates, as memory would idle between the two. As each block ends, it
+/// asks L2 for one piece near the start of a run: of a row of tiles, or of an expert.
 struct NextProduct {
   const std::uint8_t* weights = nullptr;
-  std::int64_t pitch = 0;
-  Divisor rows;
-  int pieces = 0;
-  int piece_bytes = 0;  ///< A multiple of 16.
+  std::int64_t pitch = 0;  ///< From one run to the next.
+  int pieces = 0;          ///< Of each run.
+  int piece_bytes = 0;     ///< A multiple of 16.
+
+  /// For the first `bytes` of each run, which `blocks` blocks share.
+  static NextProduct of(const std::uint8_t* weights, std::int64_t pitch, std::int64_t bytes, std::int64_t blocks) {
+    const int piece_bytes = blocks > 0 ? static_cast<int>(bytes / blocks) & -16 : 0;
+    return {weights, pitch, piece_bytes > 0 ? static_cast<int>(blocks) : 0, piece_bytes};
+  }
 };
 
 struct Params {

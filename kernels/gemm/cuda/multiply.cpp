@@ -84,14 +84,16 @@ void launch_rs(const Task& task, const Layout& layout, const Params& params, con
 }
 
 /// Between two kernels memory would be idle for about a microsecond and a half.
-NextProduct next_product(const Task& task, const Tiling& tiling, ConstView next) {
+void launch_gemv(const Task& task, const Params& params, const KernelKey& key, const LaunchShape& shape,
+                 const TileOrder& order, ConstView next_weights, Stream stream) {
   constexpr std::int64_t kNextBytesPerProcessor = 48 << 10;
-  const std::int64_t pieces = tiling.kernel != Kernel::gemv || next.empty() ? 0 : tile_count(tiling, task) / next.rows;
-  if (pieces == 0) return {};
-  const std::int64_t row_bytes = std::min(next.cols, kNextBytesPerProcessor * task.info.processors / next.rows);
-  const int bytes = static_cast<int>(row_bytes / pieces) & -16;
-  return {next.row<std::uint8_t>(), next.stride, Divisor(static_cast<int>(next.rows)),
-          bytes > 0 ? static_cast<int>(pieces * next.rows) : 0, bytes};
+  const int runs = std::max(static_cast<int>(next_weights.rows), 1);
+  const NextProduct next = NextProduct::of(
+      next_weights.row<std::uint8_t>(), next_weights.stride,
+      std::min(next_weights.cols, kNextBytesPerProcessor * task.info.processors / runs), order.count / runs);
+  const Divisor next_runs(runs);
+  const void* const addresses[] = {&params, &order, &next, &next_runs};
+  launch_kernel(kernel_for(key), shape, stream, addresses);
 }
 
 void launch(const Task& task, const Layout& layout, const Params& params, const KernelKey& key,
@@ -101,11 +103,11 @@ void launch(const Task& task, const Layout& layout, const Params& params, const 
   if (tiling.kernel == Kernel::pair) return launch_pair(task.info, layout, params, shape, stream);
   if (is_rs(tiling.kernel)) return launch_rs(task, layout, params, key, shape, arguments.in_panels, stream);
   const TileOrder order = tile_order(tiling, params.y.rows, params.y.cols);
-  const PartialLayout partials = partial_layout(tiling);
   shape.grid = dim3(order.count);
-  const NextProduct next = next_product(task, tiling, arguments.next_weights);
-  const void* const addresses[] = {&params, &order,
-                                   tiling.kernel == Kernel::gemv ? static_cast<const void*>(&next) : &partials};
+  if (tiling.kernel == Kernel::gemv)
+    return launch_gemv(task, params, key, shape, order, arguments.next_weights, stream);
+  const PartialLayout partials = partial_layout(tiling);
+  const void* const addresses[] = {&params, &order, &partials};
   launch_kernel(kernel_for(key), shape, stream, addresses);
 }
 

@@ -29,11 +29,10 @@ __device__ inline void gemv_loop(Accumulators& acc, Weights& weights, Inputs& x,
   }
 }
 
-__device__ inline void prefetch_next_product(const NextProduct& next) {
-  const auto piece = static_cast<int>(blockIdx.x);
-  if (piece >= next.pieces) return;
-  ptx::prefetch_l2(next.weights + piece % next.rows * next.pitch + piece / next.rows * next.piece_bytes,
-                   next.piece_bytes);
+/// For one thread of a block.
+__device__ inline void prefetch_next_product(const NextProduct& next, int run, int piece) {
+  if (piece < next.pieces)
+    ptx::prefetch_l2(next.weights + run * next.pitch + piece * next.piece_bytes, next.piece_bytes);
 }
 
 /// Adds the warps' accumulators and stores the block's tile.
@@ -49,7 +48,8 @@ __device__ inline void gemv_store(const Accumulator (&acc)[WarpTiles][TokenTiles
 
 template <class Format, class E, int WarpTiles, int TokenTiles>
 __global__ void __maxnreg__(gemv_registers(WarpTiles* kWarpChannels, TokenTiles * 8, Format::kTraits))
-    gemv(const __grid_constant__ Params params, TileOrder order, const __grid_constant__ NextProduct next) {
+    gemv(const __grid_constant__ Params params, TileOrder order, const __grid_constant__ NextProduct next,
+         Divisor next_runs) {
   using Weights = typename Format::template GemvWeights<WarpTiles>;
   const int lane = lane_index();
   const int warp = warp_index();
@@ -68,7 +68,9 @@ __global__ void __maxnreg__(gemv_registers(WarpTiles* kWarpChannels, TokenTiles 
   typename Format::Mma::Accumulator acc[WarpTiles][TokenTiles][4] = {};
   gemv_loop(acc, weights, x, warp, warps, params.tiles.k_tiles);
   gemv_store(acc, epilogue, params.y, work, warp);
-  if (epilogue.gates() && threadIdx.x == blockDim.x - 1) prefetch_next_product(next);
+  const auto block = static_cast<int>(blockIdx.x);
+  if (epilogue.gates() && threadIdx.x == blockDim.x - 1)
+    prefetch_next_product(next, block % next_runs, block / next_runs);
 }
 
 }  // namespace nibblebench::gemm

@@ -4,6 +4,7 @@
 
 #include "nibblebench/common/divisor.hpp"
 #include "nibblebench/core/tensor.hpp"
+#include "nibblebench/gemm/params.hpp"
 
 namespace nibblebench::gemm {
 
@@ -30,11 +31,7 @@ struct Slots {
 struct RoutedGemv {
   Slots slots;
   Divisor k_slices;  ///< The warps that share one slot.
-
-  /// The first product starts the second's weights on their way to L2: this many lines for each block.
-  const std::uint8_t* next_weights = nullptr;
-  std::int64_t next_expert_bytes = 0;
-  int prefetched_lines = 0;
+  NextProduct next;
 };
 
 }  // namespace nibblebench::gemm

@@ -11,16 +11,6 @@
 
 namespace nibblebench::gemm {
 
-__device__ inline void prefetch_next_product(const RoutedGemv& routed, int expert) {
-  const std::int64_t first = std::int64_t{blockIdx.y} * routed.prefetched_lines;
-#pragma unroll 1
-  for (auto line = static_cast<int>(threadIdx.x); line < routed.prefetched_lines;
-       line += static_cast<int>(blockDim.x)) {
-    const std::int64_t at = (first + line) * 128;
-    if (at < routed.next_expert_bytes) ptx::prefetch_l2(routed.next_weights + expert * routed.next_expert_bytes + at);
-  }
-}
-
 /// The grid is (rows of y, blocks of channels).
 template <class Format, int WarpTiles>
 __global__ void __maxnreg__(routed_gemv_registers(WarpTiles* kWarpChannels, Format::kTraits))
@@ -56,7 +46,7 @@ __global__ void __maxnreg__(routed_gemv_registers(WarpTiles* kWarpChannels, Form
     await_previous_kernel();
     float acc[WarpTiles][1][4] = {};
     gemv_loop(acc, weights, x, k_slice, routed.k_slices.value(), params.tiles.k_tiles);
-    prefetch_next_product(routed, expert);
+    if (threadIdx.x == 0) prefetch_next_product(routed.next, expert, static_cast<int>(blockIdx.y));
 #pragma unroll
     for (int w = 0; w < WarpTiles; ++w) {
       const ChannelTerms own = epilogue.terms(first_channel + w * kWarpChannels + lane / 4 * 2, INT_MAX);

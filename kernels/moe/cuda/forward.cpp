@@ -119,13 +119,12 @@ class Layer {
     const dim3 grid(static_cast<unsigned>(params.y.rows),
                     static_cast<unsigned>(ceil_div(params.y.cols, tiling.channels)));
     gemm::RoutedGemv routed{slots_, Divisor(slot_warps(tiling, up, slots_.top_k.value()))};
-    // Memory would idle between the two products. A long first product would only evict them again.
+    // A long first product would only evict the second's weights again.
     if (up && static_cast<std::int64_t>(params.tiles.bytes()) * params.y.rows < 4 * info_.cache_bytes) {
-      routed.next_weights =
-          reinterpret_cast<const std::uint8_t*>(planner_.products().down.weights_in(arguments_.weights));
-      routed.next_expert_bytes = static_cast<std::int64_t>(planner_.packing(false).tiles.bytes());
-      const std::int64_t bytes = std::min(routed.next_expert_bytes, info_.cache_bytes / 6 / params.y.rows);
-      routed.prefetched_lines = static_cast<int>(ceil_div(bytes, std::int64_t{128} * grid.y));
+      const auto pitch = static_cast<std::int64_t>(planner_.packing(false).tiles.bytes());
+      routed.next = gemm::NextProduct::of(
+          reinterpret_cast<const std::uint8_t*>(planner_.products().down.weights_in(arguments_.weights)), pitch,
+          std::min(pitch, info_.cache_bytes / 6 / params.y.rows), grid.y);
     }
     const void* const addresses[] = {&params, &routed};
     launch_kernel(kernel, {grid, 32 * tiling.k_slices}, next_stream(), addresses);
