@@ -6,6 +6,7 @@
 
 #include "nibblebench/check/reference.hpp"
 #include "nibblebench/core/errors.hpp"
+#include "nibblebench/quantize/quantize.hpp"
 
 namespace nibblebench {
 namespace {
@@ -53,6 +54,27 @@ Check verdict(const Finding& worst) {
 }
 
 double sqnr_db(const Finding& all) { return all.noise == 0 ? HUGE_VAL : 10 * std::log10(all.signal / all.noise); }
+
+Product dense_product(ConstView x, const Tensor& w) {
+  return {.x = x, .weight_rows = [w](std::int64_t first, std::int64_t count) {
+            return Tensor(w.slice_rows(first, count), w.owner);
+          }};
+}
+
+Product exact_product(Device& device, ConstView x, const quant::Quantized& weights, quant::Rounding rounding,
+                      bool fp8_sums) {
+  Product product = dense_product(x, weights.codes);
+  if (weights.format.quantized()) {
+    product.weight_rows = [&device, &weights, rounding, widened = x.dtype == DType::f32](std::int64_t first,
+                                                                                         std::int64_t count) {
+      return quant::dequantize(device, view_of(weights), rounding, first, count, widened);
+    };
+  } else if (weights.sparsity() == quant::Sparsity::none) {
+    product.fast_product = FastProduct::own;  // the baseline is cuBLAS
+  }
+  if (fp8_sums) product.sum_roundoff = kFp8SumRoundoff;
+  return product;
+}
 
 Check check_product(Device& device, const Product& product, ConstView y) { return verdict(judge(device, product, y)); }
 

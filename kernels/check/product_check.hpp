@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "nibblebench/common/activation.hpp"
+#include "nibblebench/core/quantized.hpp"
 #include "nibblebench/device/device.hpp"
 #include "nibblebench/device/workload.hpp"
 
@@ -28,6 +29,12 @@ struct Product {
   Activation activation = Activation::none;  ///< Between the product and y.
   double sum_roundoff = 0;                   ///< What the sums may lose beyond f32's rounding, relative to their parts.
 };
+
+Product dense_product(ConstView x, const Tensor& w);
+
+/// Of the weights as a kernel multiplies them. They and the device must outlive it.
+Product exact_product(Device& device, ConstView x, const quant::Quantized& weights, quant::Rounding rounding,
+                      bool fp8_sums);
 
 /// Holds every element against f64, except on a GPU above 2³⁰ multiply-adds: there every element is held against the
 /// fast product, and a seeded sample that touches every row and column against f64.

@@ -52,9 +52,6 @@ Workload make_workload(Device& device, const Variant& variant, const Problem& pr
   require_shape("x", inputs.x, problem.dtype, problem.m, problem.k);
   require_shape("w", inputs.w, problem.dtype, problem.n, problem.k);
   const Prepared prepared = variant.prepare(device, problem, inputs, config);
-  const auto weight_rows = [w = inputs.w](std::int64_t first, std::int64_t count) {
-    return Tensor(w.slice_rows(first, count), w.owner);
-  };
   return {.operands = {{"x", Role::input, inputs.x},
                        {"w", Role::input, prepared.weights},
                        {"y", Role::output, shape_only(problem.dtype, problem.m, problem.n)},
@@ -64,9 +61,10 @@ Workload make_workload(Device& device, const Variant& variant, const Problem& pr
                         Views views,
                         Stream stream) { launch({views[kX], views[kWeights], views[kY], views[kWorkspace]}, stream); },
           .check =
-              [&device, weight_rows](Views views) {
-                return check_product(
-                    device, {.x = views[kX], .weight_rows = weight_rows, .fast_product = FastProduct::own}, views[kY]);
+              [&device, w = inputs.w](Views views) {
+                Product product = dense_product(views[kX], w);
+                product.fast_product = FastProduct::own;
+                return check_product(device, product, views[kY]);
               },
           .saved =
               [&device, w = inputs.w](Views views) {

@@ -6,7 +6,6 @@
 
 #include "nibblebench/check/product_check.hpp"
 #include "nibblebench/linear/norm_cells.hpp"
-#include "nibblebench/quantize/quantizer_cells.hpp"
 
 namespace nibblebench::linear {
 namespace {
@@ -28,29 +27,6 @@ Tensor normalized(Device& device, ConstView x, ConstView moments, ConstView weig
 
 Tensor after_norm(Device& device, const Problem& problem, const Tensor& x, ConstView moments) {
   return problem.has_norm() ? normalized(device, x, moments) : x;
-}
-
-Product dense_product(ConstView x, const Tensor& w) {
-  return {.x = x, .weight_rows = [w](std::int64_t first, std::int64_t count) {
-            return Tensor(w.slice_rows(first, count), w.owner);
-          }};
-}
-
-/// Of the weights as a kernel multiplies them.
-Product exact_product(Device& device, ConstView x, const Quantized& weights, Rounding rounding, bool fp8_sums) {
-  Product product = dense_product(x, weights.codes);
-  if (weights.format.quantized()) {
-    product.weight_rows = [&device, &weights, rounding, dtype = type_of(rounding, x.dtype)](std::int64_t first,
-                                                                                            std::int64_t count) {
-      Tensor rows = device.allocate(dtype, count, weights.k());
-      for_each(device, count, weights.k(), quant::Dequantize{view_of(weights), rounding, first, rows});
-      return rows;
-    };
-  } else if (weights.sparsity() == Sparsity::none) {
-    product.fast_product = FastProduct::own;  // the baseline is cuBLAS
-  }
-  if (fp8_sums) product.sum_roundoff = kFp8SumRoundoff;
-  return product;
 }
 
 Product as_layer(Product product, const Problem& problem, ConstView bias) {
@@ -114,12 +90,13 @@ Check check_mlp(Device& device, const Problem& problem, const Mlp& mlp, const Pr
 double sqnr_db(Device& device, const Problem& problem, const MlpInputs& inputs, ConstView y) {
   Problem plain = problem;
   plain.recipe = {};
+  plain.m = 0;  // so that cuBLAS's layouts are not raced
   Mlp mlp = inputs.weights;
   mlp.gate = compress(device, inputs.gate, plain.recipe);
   mlp.up = compress(device, inputs.up, plain.recipe);
   mlp.down = compress(device, inputs.down, plain.recipe);
-  const Prepared baseline = prepare(device, plain, mlp, device.info().kind == DeviceKind::cuda ? "nk+nk" : "");
-  const Tensor workspace = device.allocate(DType::u8, 1, static_cast<std::int64_t>(baseline.workspace_bytes));
+  const Prepared baseline = prepare(device, plain, mlp);
+  const Tensor workspace = device.allocate(DType::u8, 1, static_cast<std::int64_t>(baseline.workspace_for(y.rows)));
   const Tensor unused = device.allocate(y.dtype, y.rows, y.cols);
   baseline.launch({.x = inputs.x, .weights = baseline.weights, .y = unused, .workspace = workspace}, device.stream());
   const ConstView inner = MlpWorkspace(problem, y.rows, workspace.data).inner;

@@ -72,12 +72,8 @@ class LayerCheck {
   Tensor multiplied(const Tensor& values) { return quant::fake_quantize(device_, values, layout_.activations); }
 
   ReferenceSums sums_of(ConstView x, const quant::Quantized& w, ConstView bias, quant::Rounding rounding) {
-    const auto rows = [&](std::int64_t first, std::int64_t count) {
-      if (!w.format.quantized()) return Tensor(w.codes.slice_rows(first, count), {});
-      return quant::dequantize(device_, view_of(w), rounding, first, count);
-    };
-    const Product product{
-        .x = x, .bias = bias, .weight_rows = rows, .sum_roundoff = choice_.fp8_sums ? kFp8SumRoundoff : 0};
+    Product product = exact_product(device_, x, w, rounding, choice_.fp8_sums);
+    product.bias = bias;
     return reference_sums(device_, product, layout_.dtype, w.n());
   }
 

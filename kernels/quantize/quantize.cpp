@@ -72,11 +72,11 @@ Quantized quantize(Device& device, const Tensor& values, const Format& format) {
 }
 
 Tensor dequantize(Device& device, const QuantizedView& matrix, Rounding rounding, std::int64_t first,
-                  std::int64_t count) {
+                  std::int64_t count, bool widened) {
   if (first < 0 || count < 0 || count > matrix.codes.rows - first) {
     throw InputError(fmt::format("cannot take {} rows from row {} of {}", count, first, describe(matrix.codes)));
   }
-  Tensor dense = device.allocate(type_of(rounding, matrix.dtype), count, matrix.k());
+  Tensor dense = device.allocate(widened ? DType::f32 : type_of(rounding, matrix.dtype), count, matrix.k());
   for_each(device, dense.rows, dense.cols, Dequantize{matrix, rounding, first, dense});
   return dense;
 }

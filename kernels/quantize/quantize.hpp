@@ -19,9 +19,9 @@ Quantized prune_two_of_four(Device& device, ConstView w);
 /// Keeps this share of the 64x64 tiles (rounded up), those with the largest norms, less any that are all zero.
 Quantized prune_blocks(Device& device, ConstView w, double density = kDefaultDensity);
 
-/// Rows [first, first + count) as a dense matrix: in T if the rounding is to T, and otherwise in f32.
+/// Rows [first, first + count) as a dense matrix: in T if the rounding is to T, and otherwise, or if `widened`, in f32.
 Tensor dequantize(Device& device, const QuantizedView& matrix, Rounding rounding, std::int64_t first,
-                  std::int64_t count);
+                  std::int64_t count, bool widened = false);
 
 /// The values that a quantizer's codes stand for, in f32. An unquantized format gives `values` themselves.
 Tensor fake_quantize(Device& device, const Tensor& values, const Format& format);
