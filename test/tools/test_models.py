@@ -206,6 +206,22 @@ def test_experts_take_their_activation_and_routing_from_the_model(tmp_path):
     assert distance(logits(nb.torch.from_pretrained(tmp_path, config=reference.config)), logits(reference)) < 1e-4
 
 
+def test_stacked_gates_and_ups_are_read_as_halves_or_refused(tmp_path, monkeypatch):
+    reference = tiny("mixtral", intermediate_size=128)
+    reference.config.save_pretrained(tmp_path)
+    stored = reference.state_dict()
+    for key in [key for key in stored if ".experts." in key]:
+        codes = (stored[key] * 256).to(torch.float8_e4m3fn)
+        stored[key].copy_(codes.float() / 256)
+        stored |= {key: codes, f"{key}_scale_inv": torch.full((len(codes), codes.shape[1] // 128, 1), 1 / 256)}
+    safetensors.torch.save_file(stored, tmp_path / "model.safetensors")
+    change_config(tmp_path, quantization_config={"quant_method": "fp8", "weight_block_size": [128, 128]})
+    assert distance(logits(nb.torch.from_pretrained(tmp_path)), logits(reference)) < 0.05
+    monkeypatch.setattr("nibblebench.torch.sources.Stacked.interleaved", True)
+    with pytest.raises(ValueError, match="rows that alternate"):
+        nb.torch.from_pretrained(tmp_path)
+
+
 def change_config(folder, **changes):
     file = folder / "config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
