@@ -152,7 +152,10 @@ class TileWriter {
         finish_vectors(epilogue_, y_, token_, 8, token_ + 8 < y_.rows ? 2 : 1, channel, vectors);
       });
     } else if (epilogue_.params.is_affine()) {
-      for_each_vector(acc, [&](int channel, const uint4(&vectors)[2]) { store_unaligned(channel, vectors); });
+      for_each_vector(acc, [&](int channel, const uint4(&vectors)[2]) {
+        store_unaligned(token_, channel, vectors[0]);
+        store_unaligned(token_ + 8, channel, vectors[1]);
+      });
     } else {
       for_each_vector(acc,
                       [&](int channel, const uint4(&vectors)[2]) { finish_pairs(channel, vectors[0], vectors[1]); });
@@ -180,12 +183,18 @@ class TileWriter {
     }
   }
 
-  __device__ void store_unaligned(int channel, const uint4 (&vectors)[2]) const {
+  /// In whole words where it can. In a row that starts within a word, those hold the pairs from the second channel on.
+  __device__ void store_unaligned(int token, int channel, const uint4& vector) const {
+    auto* const to = static_cast<std::uint16_t*>(y_.data) + token * y_.stride + channel;
+    const int count = token < y_.rows ? min(static_cast<int>(y_.cols) - channel, 8) : 0;
+    const auto odd = static_cast<int>(reinterpret_cast<std::uintptr_t>(to) / 2 % 2);
+    if (odd != 0 && count > 0) *to = static_cast<std::uint16_t>(vector.x);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const ColumnWriter writer(y_, channel + 2 * i, static_cast<int>(y_.rows));
-      writer.store(token_, word_of(vectors[0], i));
-      writer.store(token_ + 8, word_of(vectors[1], i));
+      const std::uint32_t pair = __funnelshift_r(word_of(vector, i), word_of(vector, min(i + 1, 3)), 16 * odd);
+      const int first = odd + 2 * i;
+      if (first + 1 < count) *reinterpret_cast<std::uint32_t*>(to + first) = pair;
+      if (first + 1 == count) to[first] = static_cast<std::uint16_t>(pair);
     }
   }
 
