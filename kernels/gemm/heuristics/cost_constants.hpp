@@ -32,8 +32,6 @@ struct CostConstants {
   double launch = 2.93;
   double cluster_tile = 0.166;
   double split_sectors = 1.2;
-  double small_cluster_share = 0.935;  ///< Of the SMs that the driver gives to clusters of three or four.
-  double large_cluster_share = 0.8;
   // For one weight tile, by token or by decode instruction:
   double multiply = 0.00261;
   double multiply_beside_decode = 0.00213;
