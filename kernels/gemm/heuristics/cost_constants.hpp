@@ -32,6 +32,7 @@ struct CostConstants {
   double launch = 2.93;
   double cluster_tile = 0.166;
   double split_sectors = 1.2;
+  double large_cluster_share = 0.8;  ///< Of the SMs that the driver gives to clusters of more than four.
   // For one weight tile, by token or by decode instruction:
   double multiply = 0.00261;
   double multiply_beside_decode = 0.00213;

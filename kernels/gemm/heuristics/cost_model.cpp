@@ -117,7 +117,7 @@ struct CostModel::Load {
 
 CostModel::Load CostModel::load_of(const Tiling& t, bool ragged) const {
   const auto tiles = static_cast<double>(tile_count(t, task_));
-  const double processors = cluster_processors(task_.info, t.split);
+  const double processors = cluster_processors(task_.info, t.split) * (t.split > 4 ? c_.large_cluster_share : 1);
   const double rounds =
       t.kernel == Kernel::stream_k ? tiles / task_.info.processors : whole(tiles * t.split / processors);
   const bool shares_sm = t.kernel == Kernel::split_k && rounds > 1;
