@@ -14,6 +14,8 @@ import nibblebench as nb
 PROMPT_TOKENS = 32
 WARM_UP_STEPS = 8
 TIMED_STEPS = 200
+# As mode="reduce-overhead", and independent small kernels, such as those that fill the cache, share a launch.
+COMPILE_OPTIONS = {"triton.cudagraphs": True, "combo_kernels": True}
 LLAMA3_8B = {
     "vocab_size": 128256,
     "hidden_size": 4096,
@@ -35,7 +37,7 @@ def milliseconds_per_token(recipe: str, blocks: int) -> float:
         return model(ids, past_key_values=cache, logits_to_keep=1).logits.argmax(-1)
 
     token = next_token(torch.randint(config.vocab_size, (1, PROMPT_TOKENS), device="cuda"))
-    step = torch.compile(next_token, fullgraph=True, mode="reduce-overhead")
+    step = torch.compile(next_token, fullgraph=True, options=COMPILE_OPTIONS)
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     for index in range(WARM_UP_STEPS + TIMED_STEPS):
         if index == WARM_UP_STEPS:
